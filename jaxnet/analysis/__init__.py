@@ -1,0 +1,1 @@
+"""Bumps, fixed points, spectra, manifolds, null vectors and drift."""

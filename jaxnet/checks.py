@@ -1,0 +1,117 @@
+"""Argument checks. Shapes are always checked; values are when they are concrete."""
+
+import numbers
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from jaxnet.errors import InputError, SolveError
+
+T = TypeVar("T")
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether every value is known now, rather than traced by `jit`, `vmap` or `grad`."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_floats(name: str, value: Any) -> Array:
+    """`value` as a finite array in the working precision: float64 if enabled, else float32."""
+    dtype = jnp.result_type(float)
+    if not is_concrete(value):
+        return jnp.asarray(value, dtype)
+    try:
+        host = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` must be an array of numbers: {error}") from None
+    if host.dtype.kind not in "biuf" and not jnp.issubdtype(host.dtype, jnp.floating):
+        raise InputError(f"`{name}` must hold real numbers, not {host.dtype} ({value!r:.60}).")
+    with np.errstate(over="ignore"):
+        host = host.astype(dtype, copy=False)
+    finite = np.isfinite(host)
+    if not finite.all():
+        where = f" at index {np.argwhere(~finite)[0].tolist()}" if host.ndim else ""
+        raise InputError(f"`{name}` must be finite in {dtype}, but is {host[~finite][0]}{where}.")
+    # Staying concrete inside a caller's jit lets later checks and choices see the values.
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(value if isinstance(value, jax.Array) else host, dtype)
+
+
+def as_positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
+    """Like `as_floats`, for values that must be above zero."""
+    array = as_floats(name, value)
+    if is_concrete(array) and array.size:
+        lowest = np.asarray(array).min()
+        if lowest < 0 or (lowest == 0 and not or_zero):
+            wanted = "zero or positive" if or_zero else "positive"
+            raise InputError(f"`{name}` must be {wanted}, not {lowest:g}.")
+    return array
+
+
+def as_number(name: str, value: Any, *, or_zero: bool = False) -> float:
+    """One positive number that must be known before compiling, such as a duration."""
+    if not is_concrete(value):
+        raise InputError(f"`{name}` can't be traced: pass a Python number, or mark it static.")
+    if as_positive(name, value, or_zero=or_zero).ndim:
+        raise InputError(f"`{name}` must be one number, not an array of shape {np.shape(value)}.")
+    return float(value)
+
+
+def as_count(name: str, value: Any, *, minimum: int = 1) -> int:
+    """`value` as a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"`{name}` must be an integer of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def as_key(key: Any, needed_for: str) -> PRNGKeyArray:
+    """`key` as one typed JAX random key."""
+    if isinstance(key, jax.Array):
+        if key.dtype == jnp.uint32 and key.shape == (2,):
+            return jax.random.wrap_key_data(key)
+        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+            return key
+    raise InputError(
+        f"{needed_for} needs one random key, such as `key=jax.random.key(0)`; got {key!r:.60}."
+    )
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"`{name}` must be one of {listed}, not {value!r:.60}.")
+
+
+def check_neurons(name: str, array: Any, size: int) -> None:
+    """Require the shape (..., size)."""
+    if np.shape(array)[-1:] != (size,):
+        raise InputError(
+            f"`{name}` must have shape (..., {size}), one value per neuron, not {np.shape(array)}."
+        )
+
+
+def check_per_neuron(name: str, array: Any, size: int) -> None:
+    """Require a scalar or the shape (size,)."""
+    if np.shape(array) not in ((), (size,)):
+        raise InputError(
+            f"`{name}` must be a scalar or have shape ({size},), not {np.shape(array)}."
+        )
+
+
+def fail_if(result: T, failed: ArrayLike, message: str, detail: Callable[[], str] = str) -> T:
+    """Return `result` unless any of `failed` is true, in which case raise `SolveError`.
+
+    Under a JAX transformation the error is raised when the compiled code runs, and `detail`,
+    which may read concrete values, is left out.
+    """
+    if not is_concrete(failed):
+        return eqx.error_if(result, jnp.any(jnp.asarray(failed)), message)
+    if np.any(np.asarray(failed)):
+        raise SolveError(f"{message} {detail()}".rstrip())
+    return result

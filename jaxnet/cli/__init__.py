@@ -1,0 +1,1 @@
+"""The `jaxnet` command, a thin skin on the experiments."""

@@ -1,0 +1,1 @@
+"""How networks move: `simulate` for rates and `recall` for spins."""

@@ -1,0 +1,1 @@
+"""Whole studies that return an `xarray.Dataset`."""

@@ -1,0 +1,1 @@
+"""Users' matrices and patterns in; networks out and in."""

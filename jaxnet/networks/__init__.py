@@ -1,0 +1,1 @@
+"""What is simulated: rate networks, binary memories, and their builders."""

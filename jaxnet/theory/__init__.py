@@ -1,0 +1,1 @@
+"""What the mathematics predicts. Shares no code with the simulator."""

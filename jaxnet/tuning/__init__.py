@@ -1,0 +1,1 @@
+"""Training by gradient: `fit`, its losses and its constraints."""

@@ -1,0 +1,1 @@
+"""How a weight matrix acts, without building it where it has structure."""
