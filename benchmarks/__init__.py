@@ -1,0 +1,1 @@
+"""Speed, memory and long accuracy runs. Start them with `python -m benchmarks`."""
