@@ -1,0 +1,138 @@
+"""What every command shares: its options, the device line, the table and the saved files."""
+
+import hashlib
+import io
+import json
+import math
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from jaxnet.errors import InputError
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import FigureBase
+
+T = TypeVar("T")
+Row = Mapping[str, Any]
+
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        "--out",
+        metavar="DIR",
+        help="Folder for the data and the figure.  [default: one in ./jaxnet-results]",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the table as a JSON list of rows.")]
+Seed = Annotated[
+    int, typer.Option("--seed", min=0, max=2**32 - 1, help="Seed of all the random numbers.")
+]
+
+
+def parse_list(option: str, text: str, kind: Callable[[str], T]) -> list[T]:
+    """The values of an option such as `--sizes 1000,2000`."""
+    try:
+        return [kind(item) for item in text.split(",")]
+    except ValueError:
+        wanted = "whole numbers" if kind is int else "numbers"
+        raise InputError(f"{option} takes {wanted} separated by commas, not {text!r}.") from None
+
+
+def output_folder(out: Path | None, command: str, **settings: Any) -> Path:
+    """`out`, or else a folder named after the settings, so that unlike runs never meet."""
+    digest = hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest()
+    folder = out or Path("jaxnet-results", f"{command}-{digest[:8]}")
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"--out must be a folder, but {folder} is a file.")
+    return folder
+
+
+def note(message: str) -> None:
+    """Tell the user something, on stderr, which leaves stdout to the table."""
+    print(message, file=sys.stderr)
+
+
+def announce_device() -> None:
+    """Say what the command runs on, and how to get a GPU that JAX can't see."""
+    import jax
+
+    from jaxnet.experiments.datasets import device_name
+
+    note(f"Running on {device_name()}.")
+    if jax.default_backend() == "cpu" and shutil.which("nvidia-smi"):
+        note(
+            "This machine has an NVIDIA driver, but JAX is not using a GPU. "
+            'To get it, run: pip install "jax[cuda13]"'
+        )
+
+
+def print_table(rows: Sequence[Row], *, as_json: bool = False, title: str | None = None) -> None:
+    """Print rows of numbers and text on stdout. What is missing or not finite is null in JSON."""
+    rows = [{name: _plain(value) for name, value in row.items()} for row in rows]
+    if as_json:
+        print(json.dumps(rows, indent=2, allow_nan=False))
+        return
+
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    for name in names:
+        is_text = any(isinstance(row.get(name), str) for row in rows)
+        table.add_column(
+            name.replace("_", " "), justify="left" if is_text else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(_shown(row.get(name)) for name in names))
+    # A file or a pipe has no width to fold at.
+    width = None if sys.stdout.isatty() else 10_000
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+def save_results(
+    folder: Path, name: str, data: "xr.Dataset | None" = None, figure: "FigureBase | None" = None
+) -> None:
+    """Write `name`.nc and `name`.png in `folder`, say so, and close the figure."""
+    from jaxnet.experiments.datasets import save_dataset
+    from jaxnet.files.atomic import write_atomically
+
+    if data is not None:
+        save_dataset(folder / f"{name}.nc", data)
+        note(f"Wrote {folder / name}.nc")
+    if figure is not None:
+        import matplotlib.pyplot as plt
+
+        image, whole = io.BytesIO(), figure.figure
+        whole.savefig(image, format="png", dpi=150)
+        plt.close(whole)
+        write_atomically(folder / f"{name}.png", image.getvalue())
+        note(f"Wrote {folder / name}.png")
+
+
+def _plain(value: Any) -> Any:
+    """`value` in the types that JSON has."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, complex):
+        value = [value.real, value.imag]
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, list):
+        return ", ".join(map(_shown, value))
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    # A label read from a file must not be able to steer the terminal.
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,0 +1,48 @@
+"""The entry point: the list of commands, and how a failure reaches the user."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import platformdirs
+import typer
+
+from jaxnet.errors import JaxnetError
+
+COMMANDS = ()
+
+# Plain help, because importing rich would double the time that `--help` takes.
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in COMMANDS:
+    app.command()(command)
+
+
+@app.callback()
+def jaxnet() -> None:
+    """Simulate, analyse and tune attractor neural networks, beside their theory."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. An expected failure is one line on stderr."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _configure_process()
+    try:
+        return app(list(arguments) or ["--help"], prog_name="jaxnet", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(f"{error.format_message()} See --help.", status=2)
+    except (JaxnetError, OSError, MemoryError) as error:
+        return _fail(str(error) or type(error).__name__, status=1)
+
+
+def _configure_process() -> None:
+    """Keep compiled programs between runs, and draw without a display, unless told otherwise."""
+    cache = platformdirs.user_cache_path("jaxnet") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+def _fail(message: str, *, status: int) -> int:
+    print("jaxnet:", *message.split(), file=sys.stderr)
+    return status
