@@ -4,3 +4,15 @@ from .errors import InputError as InputError
 from .errors import JaxnetError as JaxnetError
 from .errors import SolveError as SolveError
 from .errors import TooLargeError as TooLargeError
+from .networks.rate import RateNetwork as RateNetwork
+from .networks.rings import cosine_ring as cosine_ring
+from .networks.rings import gaussian_ring as gaussian_ring
+from .networks.rings import ring as ring
+from .weights.base import AbstractWeights as AbstractWeights
+from .weights.blocks import Blocks as Blocks
+from .weights.circulant import Circulant as Circulant
+from .weights.circulant import Harmonics as Harmonics
+from .weights.matrices import Dense as Dense
+from .weights.matrices import Diagonal as Diagonal
+from .weights.matrices import LowRank as LowRank
+from .weights.matrices import Sparse as Sparse

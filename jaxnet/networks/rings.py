@@ -1,0 +1,77 @@
+"""The three classic rings. Each picks the cheapest form of its weights that is exact."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxnet.checks import as_count, as_floats, as_positive, is_concrete
+from jaxnet.limits import require_memory
+from jaxnet.networks.gains import DivisiveNormalisation
+from jaxnet.networks.rate import RateNetwork
+from jaxnet.weights.circulant import Harmonics, cheapest_circulant
+
+
+def ring_positions(n: int) -> np.ndarray:
+    """Preferred angles 2 pi i / n. A grid with both 0 and 2 pi would pull bumps to the twin."""
+    n = as_count("n", n, minimum=3)
+    require_memory(64 * n, f"A ring of {n:,} neurons", "Use fewer neurons.")
+    return np.arange(n) * (2 * np.pi / n)
+
+
+def ring(n: int, *, tau: ArrayLike = 1.0) -> RateNetwork:
+    """A ring with a smooth gain, which holds a bump at any angle.
+
+    In rate form with a logistic gain, a bias of 1, and, for neurons an angle d apart,
+
+        W = (-20 + 15 (exp(3 cos d) / I0(3) - 1)) / n
+
+    >>> jn.ring(1024).weights.shape
+    (1024, 1024)
+    """
+    angles = ring_positions(n)
+    kernel = (-20 + 15 * (np.exp(3 * np.cos(angles)) / np.i0(3) - 1)) / n
+    return RateNetwork(cheapest_circulant(kernel), bias=1.0, tau=tau, positions=angles)
+
+
+def cosine_ring(
+    n: int,
+    j0: ArrayLike = -2.0,
+    j1: ArrayLike = 4.0,
+    bias: ArrayLike = 1.0,
+    *,
+    tau: ArrayLike = 1.0,
+) -> RateNetwork:
+    """The threshold-linear ring in rate form, with `W = (j0 + j1 cos d) / n`.
+
+    It holds a bump when `j1 > 2` and `j0` is negative enough to keep the rates finite.
+    """
+    angles = ring_positions(n)
+    weights = Harmonics(n, [as_floats("j0", j0) / n, as_floats("j1", j1) / n])
+    return RateNetwork(weights, jax.nn.relu, bias, tau, positions=angles)
+
+
+def gaussian_ring(
+    n: int,
+    width: ArrayLike = 0.5,
+    strength: ArrayLike = 4.0,
+    inhibition: ArrayLike = 8.1,
+    *,
+    tau: ArrayLike = 1.0,
+) -> RateNetwork:
+    """The ring of Wu, Amari and Wong, in voltage form with divisive normalisation.
+
+        W = strength exp(-d^2 / (2 width^2)) / (sqrt(2 pi) width)
+        r = u^2 / (1 + inhibition sum(u^2))
+
+    There is no factor 1/n. Silence is stable too, so a bump needs a cue.
+    """
+    angles = ring_positions(n)
+    checked_width = as_positive("width", width)
+    # NumPy's float64 tells the kernel's own modes from rounding.
+    xp, spread = (np, np.float64(width)) if is_concrete(width) else (jnp, checked_width)
+    distance = np.minimum(angles, 2 * np.pi - angles)
+    profile = xp.exp(-0.5 * (distance / spread) ** 2) / (np.sqrt(2 * np.pi) * spread)
+    weights = cheapest_circulant(profile) * as_floats("strength", strength)
+    gain = DivisiveNormalisation(inhibition)
+    return RateNetwork(weights, gain, tau=tau, form="voltage", positions=angles)

@@ -1,0 +1,165 @@
+"""Weights that depend only on the distance around a ring or torus."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from jaxnet.checks import as_count, is_concrete
+from jaxnet.errors import InputError
+from jaxnet.weights.base import AbstractWeights, Product
+from jaxnet.weights.matrices import as_entries
+from jaxnet.weights.products import matmul
+
+# With more harmonics than this, an FFT is cheaper than two thin products.
+_MOST_HARMONICS = 24
+
+
+class Circulant(AbstractWeights):
+    """`W[i, j] = kernel[(i - j) % N]`, applied by FFT.
+
+    A 2-D kernel makes a torus, whose neurons are numbered row by row.
+
+    >>> jn.Circulant([0, 1, 0]).as_matrix().tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
+
+    kernel: Array
+    grid: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, kernel: ArrayLike) -> None:
+        self.kernel = as_entries("kernel", kernel, 1, 2)
+        self.grid = self.kernel.shape
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        size = int(np.prod(self.grid))
+        return size, size
+
+    @property
+    def T(self) -> "Circulant":
+        return Circulant(jnp.roll(jnp.flip(self.kernel), 1, tuple(range(len(self.grid)))))
+
+    def product(self, trials: int) -> Product:
+        spectrum, axes = jnp.fft.rfftn(self.kernel), tuple(range(-len(self.grid), 0))
+
+        def convolve(rates: Array) -> Array:
+            modes = jnp.fft.rfftn(rates.reshape(rates.shape[:-1] + self.grid), axes=axes)
+            return jnp.fft.irfftn(modes * spectrum, self.grid, axes).reshape(rates.shape)
+
+        return convolve
+
+    def scaled(self, factor: Array) -> "Circulant":
+        return Circulant(factor * self.kernel)
+
+    def merged(self, other: Any) -> "Circulant | None":
+        if isinstance(other, Circulant | Harmonics) and other.grid == self.grid:
+            return Circulant(self.kernel + other.kernel)
+        return None
+
+    def slopes(self) -> tuple["Circulant", ...]:
+        spectrum = jnp.fft.fftn(self.kernel)
+        numbers = np.ix_(*(np.fft.fftfreq(size, 1 / size) for size in self.grid))
+        return tuple(Circulant(jnp.fft.ifftn(1j * number * spectrum).real) for number in numbers)
+
+    def _matrix(self) -> Array:
+        coordinates = jnp.unravel_index(jnp.arange(self.shape[0]), self.grid)
+        # Negative indices wrap, which is the modulus.
+        return self.kernel[tuple(along[:, None] - along for along in coordinates)]
+
+
+class Harmonics(AbstractWeights):
+    """A ring's weights as a short Fourier series, applied by two thin products.
+
+        W[i, j] = sum over k of  cosines[k] cos(k d) + sines[k] sin(k d),   d = 2 pi (i - j) / size
+
+    The built-in rings use it. Gradients reach these coefficients; to train every entry of the
+    kernel, use `Circulant(weights.kernel)`.
+
+    >>> jn.Harmonics(4, [1, 2]).kernel.round(3).tolist()
+    [3.0, 1.0, -1.0, 1.0]
+    """
+
+    cosines: Array
+    sines: Array
+    size: int = eqx.field(static=True)
+
+    def __init__(self, size: int, cosines: Any, sines: Any = None) -> None:
+        self.size = as_count("size", size)
+        self.cosines = as_entries("cosines", cosines, 1)
+        self.sines = as_entries("sines", np.zeros(len(self.cosines)) if sines is None else sines, 1)
+        if self.sines.shape != self.cosines.shape:
+            raise InputError(
+                "`cosines` and `sines` must have the same length, "
+                f"not {len(self.cosines)} and {len(self.sines)}."
+            )
+
+    @property
+    def grid(self) -> tuple[int]:
+        return (self.size,)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.size, self.size
+
+    @property
+    def kernel(self) -> Array:
+        """The first column of the matrix, as `Circulant` takes it."""
+        return self.apply(jnp.arange(self.size) == 0)
+
+    @property
+    def T(self) -> "Harmonics":
+        return Harmonics(self.size, self.cosines, -self.sines)
+
+    def product(self, trials: int) -> Product:
+        basis = _waves(self.size, len(self.cosines)).astype(self.cosines.dtype)
+        count = len(self.cosines)
+        cos, sin = basis[:count], np.insert(basis[count:], 0, 0, axis=0)
+        a, b = self.cosines[:, None], self.sines[:, None]
+        left = jnp.concatenate([a * cos + b * sin, (a * sin - b * cos)[1:]])
+        return lambda rates: matmul(matmul(rates, basis.T), left)
+
+    def scaled(self, factor: Array) -> "Harmonics":
+        return Harmonics(self.size, factor * self.cosines, factor * self.sines)
+
+    def merged(self, other: Any) -> "Harmonics | None":
+        if not isinstance(other, Harmonics) or len(other.cosines) > len(self.cosines):
+            return None
+        shared = slice(len(other.cosines))
+        cosines = self.cosines.at[shared].add(other.cosines)
+        return Harmonics(self.size, cosines, self.sines.at[shared].add(other.sines))
+
+    def slopes(self) -> tuple["Harmonics"]:
+        numbers = np.arange(len(self.cosines))
+        return (Harmonics(self.size, numbers * self.sines, -numbers * self.cosines),)
+
+    def _matrix(self) -> Array:
+        return Circulant(self.kernel)._matrix()
+
+
+def cheapest_circulant(kernel: Any) -> Circulant | Harmonics:
+    """The cheapest form of a ring's kernel that is exact to rounding.
+
+    A traced kernel keeps all its modes, since dropped ones would have no gradient.
+    """
+    if not is_concrete(kernel) or np.ndim(kernel) != 1:
+        return Circulant(kernel)
+    size = len(kernel)
+    spectrum = np.fft.rfft(np.asarray(kernel, np.float64))
+    magnitudes = np.abs(spectrum)
+    rounding = 2 * jnp.finfo(jnp.result_type(float)).eps * magnitudes.max()
+    highest = np.flatnonzero(magnitudes > rounding).max(initial=0)
+    if highest > _MOST_HARMONICS or 2 * highest >= size:
+        return Circulant(kernel)
+    series = spectrum[: highest + 1] * np.where(np.arange(highest + 1), 2, 1) / size
+    sines = np.where(np.abs(spectrum.imag[: highest + 1]) > rounding, -series.imag, 0)
+    return Harmonics(size, series.real, sines)
+
+
+@functools.lru_cache(maxsize=8)
+def _waves(size: int, count: int) -> np.ndarray:
+    angles = np.outer(np.arange(count), np.arange(size)) * (2 * np.pi / size)
+    return np.concatenate([np.cos(angles), np.sin(angles[1:])])

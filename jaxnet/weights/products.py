@@ -1,0 +1,59 @@
+"""Matrix products that are accurate on every device. A GPU's default keeps only three digits."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from jaxnet.weights.base import Product
+
+# float16 has 11 significant bits, so the low half starts this far below the high one.
+_HALF_SHIFT = 2.0**11
+
+
+def matmul(a: ArrayLike, b: ArrayLike) -> Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def dense_product(matrix: Array, trials: int) -> Product:
+    """`r -> matrix @ r` over the last axis of `r`."""
+    arithmetic_bound = trials >= 64 and matrix.size >= 2**20
+    if arithmetic_bound and matrix.dtype == jnp.float32 and jax.default_backend() == "gpu":
+        return product_from_halves(matrix)
+    return lambda rates: jnp.einsum("...j,ij->...i", rates, matrix, precision="highest")
+
+
+def product_from_halves(matrix: Array) -> Product:
+    """A float32 product from three float16 ones, which tensor cores do far faster."""
+    high, low, scale = _halves(lax.stop_gradient(matrix))
+    halves = high, jnp.concatenate([high, low], axis=-1), scale[:, 0]
+    return lambda rates: _multiply_halves(rates, matrix, halves)
+
+
+def _halves(rows: Array) -> tuple[Array, Array, Array]:
+    """Split so that `rows = scale * (high + low / 2**11)`, each row within float16's range."""
+    exponent = jnp.frexp(jnp.abs(rows).max(axis=-1, keepdims=True))[1]
+    # A power of two, built from its bits, so that scaling rounds nothing.
+    scale = lax.bitcast_convert_type((jnp.maximum(exponent - 14, -126) + 127) << 23, jnp.float32)
+    rows = rows / scale
+    high = lax.reduce_precision(rows, exponent_bits=5, mantissa_bits=10)
+    return high.astype(jnp.float16), ((rows - high) * _HALF_SHIFT).astype(jnp.float16), scale
+
+
+@jax.custom_jvp
+def _multiply_halves(rates: Array, matrix: Array, halves: tuple[Array, Array, Array]) -> Array:
+    def multiply(a: Array, b: Array) -> Array:
+        return jnp.einsum("...j,ij->...i", a, b, preferred_element_type=jnp.float32)
+
+    matrix_high, matrix_both, matrix_scale = halves
+    high, low, scale = _halves(rates)
+    cross_terms = multiply(jnp.concatenate([low, high], axis=-1), matrix_both)
+    return (multiply(high, matrix_high) + cross_terms / _HALF_SHIFT) * scale * matrix_scale
+
+
+# Splitting isn't linear, so derivatives take the plain product.
+_multiply_halves.defjvps(
+    lambda tangent, _, rates, matrix, halves: matmul(tangent, matrix.T),
+    lambda tangent, _, rates, matrix, halves: matmul(rates, tangent.T),
+    None,
+)
