@@ -1,0 +1,124 @@
+"""Telling whether a function is still the one that computed a folder's cells."""
+
+import argparse
+import dataclasses
+import dis
+import functools
+import hashlib
+import inspect
+import numbers
+import sys
+import types
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def fingerprints(function: Callable[..., Any]) -> dict[str, str]:
+    """A digest of a function's code, and of each value that it reads from outside, by name."""
+    parts = _parts(function)
+    return {name: fingerprint(part, (id(function),)) for name, part in parts.items()}
+
+
+def fingerprint(value: Any, within: tuple[int, ...] = ()) -> str:
+    """A digest of `value` that is the same in every process."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, numbers.Number | str | bytes | PurePath | range):
+        content = repr(value)
+    elif id(value) in within:
+        content = "itself"
+    elif hasattr(value, "__array__") and not isinstance(value, type):
+        content = _array_digest(value)
+    elif isinstance(value, set | frozenset):
+        content = repr(sorted(map(fingerprint, value)))
+    else:
+        inner = (*within, id(value))
+        content = repr(sorted((name, fingerprint(v, inner)) for name, v in _parts(value).items()))
+    return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def _parts(value: Any) -> dict[str, Any]:
+    """What determines how `value` behaves. Of an object from a library, only the type is known."""
+    if isinstance(value, Mapping):
+        return {fingerprint(name): item for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return {str(index): item for index, item in enumerate(value)}
+    if isinstance(value, functools.partial):
+        return _parts(value.func) | {"its first arguments": value.args} | value.keywords
+    if isinstance(value, types.MethodType):
+        return _parts(value.__func__) | {"self": value.__self__}
+    if isinstance(value, types.CodeType):
+        return {"steps": value.co_code, "constants": value.co_consts, "names": value.co_names}
+    if isinstance(value, types.FunctionType) and _is_users(value):
+        return _function_parts(value) | _globals_read(value) | {"its code": value.__code__}
+    if isinstance(value, type) and _is_users(value):
+        methods = {name: item for name, item in vars(value).items() if inspect.isfunction(item)}
+        return {"name": value.__name__} | methods
+    if "__wrapped__" in dir(value) and not isinstance(value, type):
+        return _parts(value.__wrapped__)
+    if isinstance(value, types.FunctionType):
+        return _function_parts(value) | {"its code": value.__name__}
+    if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc):
+        return {"name": value.__name__}
+    return {"its type": type(value)} | _attributes(value)
+
+
+def _function_parts(function: types.FunctionType) -> dict[str, Any]:
+    defaults = {"its defaults": (function.__defaults__, function.__kwdefaults__)}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return defaults | {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+
+
+def _globals_read(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that a function loads, and what it may take from the user's own modules."""
+    steps, scope = list(_instructions(function.__code__)), function.__globals__
+    loaded = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & scope.keys()
+    attributes = {step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+    read = {name: scope[name] for name in loaded}
+    for name in loaded:
+        if inspect.ismodule(module := scope[name]) and _is_users(module):
+            read |= {f"{name}.{a}": vars(module)[a] for a in attributes & vars(module).keys()}
+    return read
+
+
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _instructions(constant)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "tocoo"):
+        matrix = value.tocoo()
+        return {"shape": matrix.shape, "places": matrix.coords, "values": matrix.data}
+    if isinstance(value, types.SimpleNamespace | argparse.Namespace) or _is_users(type(value)):
+        return dict(getattr(value, "__dict__", {}))
+    return {}
+
+
+def _is_users(definition: Any) -> bool:
+    """Whether a function, class or module is the user's own, rather than a library's."""
+    if inspect.isfunction(definition):
+        module = definition.__globals__.get("__name__", "")
+    else:
+        module = definition.__name__ if inspect.ismodule(definition) else definition.__module__
+    if module.partition(".")[0] in {"jaxnet", *sys.stdlib_module_names}:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return not {"site-packages", "dist-packages"} & set(Path(file).parts)
+
+
+def _array_digest(value: Any) -> str:
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
+    array = np.asarray(value)
+    if array.dtype == object:
+        return fingerprint(array.tolist())
+    return f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"

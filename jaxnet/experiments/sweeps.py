@@ -1,0 +1,256 @@
+"""Running a function over a grid, in a way that survives being killed."""
+
+import contextlib
+import inspect
+import itertools
+import json
+import math
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxnet.checks import as_count
+from jaxnet.errors import InputError
+from jaxnet.experiments.datasets import save_dataset, with_provenance
+from jaxnet.experiments.fingerprints import fingerprint, fingerprints
+from jaxnet.experiments.folders import Folder, pack, unpack
+from jaxnet.experiments.grids import (
+    FAILURE,
+    Arrays,
+    Cell,
+    Grid,
+    as_arrays,
+    assemble,
+    cells_of,
+    keys_of,
+)
+from jaxnet.experiments.processes import Channel, on_local_devices
+from jaxnet.progress import progress_bar
+
+Dims = Mapping[str, Sequence[str]]
+Location = str | os.PathLike[str]
+
+
+def sweep(
+    function: Callable[..., Any],
+    grid: Grid | Sequence[Grid],
+    *,
+    out: Location | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    dims: Dims | None = None,
+    check_code: bool = True,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Call `function` on every cell of a grid, and collect what it returns in a dataset.
+
+    Cells spread over the local devices, and over processes after `join_processes`. A cell that
+    raises is reported and left as NaN, with its message in `data["failure"]`, and the others go
+    on. If all of them raise, so does the sweep.
+
+    Args:
+        function: Takes a cell's values by name, and a random `key` if it has such a parameter.
+            The key depends on `seed` and the cell alone. Returns an array or a dict of arrays.
+        grid: The values, numbers or text, along each axis; or a list of such grids, for their
+            union. An axis named "sample" is for repeats, and `function` need not take it.
+        out: A folder, in which each cell is kept as it finishes, and the dataset as sweep.nc. A
+            later call computes only the cells that it lacks. A folder that holds another seed,
+            other settings or the results of another function is refused.
+        seed: The source of every cell's key.
+        settings: Further arguments of `function`, the same for every cell.
+        dims: Names for the axes of results that are arrays, as in `{"angle": ["time"]}`.
+        check_code: If False, continue in `out` although the function, or a value that it reads,
+            has changed.
+        progress: Whether to draw a bar on stderr.
+
+    >>> def walk(steps, key):
+    ...     return {"distance": abs(jax.random.normal(key, (steps,)).sum())}
+    >>> data = jn.sweep(walk, {"steps": [4, 16], "sample": range(3)}, progress=False)
+    >>> dict(data["distance"].sizes)
+    {'steps': 2, 'sample': 3}
+    """
+    study = Sweep(
+        function, out=out, seed=seed, settings=settings, check_code=check_code, progress=progress
+    )
+    data = study.run(grid, dims=dims)
+    study.save("sweep", data)
+    return data
+
+
+class Sweep:
+    """A function and the cells computed so far, for studies that choose cells in several rounds.
+
+    With `batch`, cells that share their first axis's value are computed `batch(value)` at a time:
+    the function gets arrays for the other axes and for `key`, and returns a row for each cell.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        out: Location | None,
+        seed: int,
+        settings: Mapping[str, Any] | None = None,
+        batch: Callable[[Any], int] | None = None,
+        check_code: bool = True,
+        progress: bool = True,
+    ) -> None:
+        if not callable(function):
+            raise InputError(f"`function` must be callable, not {function!r:.60}.")
+        self._function, self._signature = function, inspect.signature(function)
+        self._seed = as_count("seed", seed, minimum=0)
+        self._settings, self._batch = dict(settings or {}), batch
+        self._described = {name: _describe(value) for name, value in self._settings.items()}
+        self._folder = None if out is None else Folder(Path(out))
+        self._code = fingerprints(function) if self._folder else {}
+        self._check_code, self._claimed = check_code, False
+        self._progress = progress and jax.process_index() == 0
+        self._results: dict[str, Arrays] = {}
+        self._first_error: Exception | None = None
+
+    def run(
+        self, grid: Grid | Sequence[Grid], *, dims: Dims | None = None, label: str | None = "Cells"
+    ) -> xr.Dataset:
+        """The dataset of these cells, computing those that are new. No label, no progress bar."""
+        cells = cells_of(grid)
+        self._check_call(cells[0])
+        self._check_folder(cells[0])
+        new = [cell for cell in cells if cell.name not in self._results]
+        show = self._progress and label is not None and bool(new)
+        with progress_bar(label or "", len(new), show=show) as advance:
+            for cell, arrays in self._shared(new) if jax.process_count() > 1 else self._local(new):
+                self._results[cell.name] = arrays
+                advance(1)
+        self._report_failures(cells)
+        data = assemble(cells, [self._results[cell.name] for cell in cells], dims or {})
+        return with_provenance(data, **{"seed": self._seed, **self._described})
+
+    def save(self, name: str, data: xr.Dataset) -> None:
+        """Write `name`.nc beside the cells, from one process."""
+        if self._folder and jax.process_index() == 0:
+            save_dataset(self._folder.path / f"{name}.nc", data)
+
+    def _shared(self, cells: list[Cell]) -> Iterator[tuple[Cell, Arrays]]:
+        """Every process takes its turn of the cells, and then learns the others' results."""
+        channel, rank, count = Channel(), jax.process_index(), jax.process_count()
+        job = fingerprint([self._seed, self._described, [cell.name for cell in cells]]).encode()
+        channel.send(f"job/{rank}", job)
+        if any(channel.receive(f"job/{other}") != job for other in range(count)):
+            raise InputError("The processes were given different sweeps. Give all the same one.")
+        for cell, arrays in self._local(cells[rank::count]):
+            channel.send(cell.name, pack(cell, arrays))
+            yield cell, arrays
+        for index, cell in enumerate(cells):
+            if index % count != rank:
+                yield cell, unpack(channel.receive(cell.name))
+
+    def _local(self, cells: list[Cell]) -> Iterator[tuple[Cell, Arrays]]:
+        missing = []
+        for cell in cells:
+            if self._folder and (arrays := self._folder.read(cell)) is not None:
+                yield cell, arrays
+            else:
+                missing.append(cell)
+        with contextlib.closing(on_local_devices(self._compute, self._batches(missing))) as done:
+            for batch, outcome in done:
+                for index, cell in enumerate(batch):
+                    if isinstance(outcome, Exception):
+                        yield cell, self._keep_failure(cell, outcome)
+                    else:
+                        yield cell, self._keep(cell, outcome[index])
+
+    def _batches(self, cells: list[Cell]) -> list[list[Cell]]:
+        batches = []
+        for first, group in itertools.groupby(cells, lambda cell: next(iter(cell.values.values()))):
+            alike = list(group)
+            share = math.ceil(len(alike) / jax.local_device_count())
+            most = min(share, self._batch(first) if self._batch else 1)
+            batches += [alike[start : start + most] for start in range(0, len(alike), most)]
+        return batches
+
+    def _compute(self, batch: list[Cell]) -> list[Arrays] | Exception:
+        cell, keys = batch[0], keys_of(batch, self._seed)
+        try:
+            if self._batch is None:
+                return [as_arrays(self._function(**self._arguments(cell.values, keys[0])), cell)]
+            _, *others = cell.values
+            columns = {axis: np.array([each.values[axis] for each in batch]) for axis in others}
+            rows = as_arrays(
+                self._function(**self._arguments({**cell.values, **columns}, keys)), cell
+            )
+            return [{name: np.asarray(rows[name][i]) for name in rows} for i in range(len(batch))]
+        except Exception as error:
+            # Its frames would keep the failed cell's arrays alive on the device.
+            traceback.clear_frames(error.__traceback__)
+            return error
+
+    def _arguments(self, values: Mapping[str, Any], key: Any) -> dict[str, Any]:
+        arguments = {**self._settings, **values, "key": key}
+        unwanted = {"key", "sample"} - set(self._signature.parameters)
+        return {name: value for name, value in arguments.items() if name not in unwanted}
+
+    def _keep(self, cell: Cell, arrays: Arrays) -> Arrays:
+        if self._folder:
+            # Claiming late leaves a folder free after a function that never worked. It also shows
+            # which values the function itself changes, such as a log or a cache: no settings.
+            if not self._claimed:
+                self._check_folder(cell)
+                after = fingerprints(self._function)
+                self._code = dict(sorted(self._code.items() & after.items()))
+                self._folder.claim(self._identity(cell), self._code)
+                self._claimed = True
+            self._folder.write(cell, arrays)
+        return arrays
+
+    def _keep_failure(self, cell: Cell, error: Exception) -> Arrays:
+        self._first_error = self._first_error or error
+        if self._folder:
+            self._folder.write_failure(cell, "".join(traceback.format_exception(error)))
+        return {FAILURE: np.asarray(f"{type(error).__name__}: {error}")}
+
+    def _identity(self, cell: Cell) -> dict[str, Any]:
+        precision = str(jax.numpy.result_type(float))
+        own = {"sweep seed": self._seed, "axes": sorted(cell.values), "precision": precision}
+        return self._described | own
+
+    def _check_folder(self, cell: Cell) -> None:
+        if self._folder:
+            self._folder.check(self._identity(cell), self._code if self._check_code else {})
+
+    def _check_call(self, cell: Cell) -> None:
+        if both := sorted(cell.values.keys() & self._settings.keys()):
+            raise InputError(f"{both[0]!r} is both an axis of the grid and a setting.")
+        try:
+            self._signature.bind(**self._arguments(cell.values, None))
+        except TypeError as error:
+            raise InputError(
+                f"`function` must take the grid's axes {list(cell.values)} by name: {error}."
+            ) from None
+
+    def _report_failures(self, cells: list[Cell]) -> None:
+        failed = [cell for cell in cells if FAILURE in self._results[cell.name]]
+        if len(failed) == len(cells) and self._first_error:
+            raise self._first_error
+        if failed:
+            warnings.warn(
+                f"{len(failed)} of {len(cells)} cells failed and are NaN; running again retries "
+                f"them. The first, at {failed[0]}: {self._results[failed[0].name][FAILURE]}",
+                stacklevel=4,
+            )
+
+
+def _describe(setting: Any) -> Any:
+    """A setting as it reads back from JSON, or else its name and a digest."""
+    if isinstance(setting, np.generic):
+        setting = setting.item()
+    try:
+        return json.loads(json.dumps(setting, allow_nan=False))
+    except (TypeError, ValueError):
+        return f"{getattr(setting, '__name__', type(setting).__name__)} {fingerprint(setting)}"
