@@ -1,0 +1,88 @@
+"""What the sweep asks of a memory: the fields on one block of neurons."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int8, UInt32
+
+from jaxnet.dynamics.spins.digits import contract
+from jaxnet.dynamics.spins.plan import DEVICE_AXIS, Plan
+
+
+class Noise(eqx.Module):
+    """The temperature, and two random words for each trial and neuron of a block."""
+
+    temperature: Float[Array, ""]
+    words: UInt32[Array, "2 B K"]
+
+    def uniform(self, which: int) -> Float[Array, "B K"]:
+        """Strictly between 0 and 1, and symmetric about one half."""
+        dropped = 9 if self.temperature.dtype == jnp.float32 else 0
+        kept = (self.words[which] >> dropped).astype(self.temperature.dtype)
+        return (kept + 0.5) / 2.0 ** (32 - dropped)
+
+    def logistic(self) -> Float[Array, "B K"]:
+        """An energy gap g exceeds this with the Boltzmann probability 1 / (1 + exp(-g / T))."""
+        uniform = self.uniform(0)
+        return self.temperature * jnp.log(uniform / (1 - uniform))
+
+
+class Fields(eqx.Module):
+    """A memory, arranged for sweeping B trials through blocks of K neurons.
+
+    A `summary` is whatever the fields are computed from, such as the overlaps; it is linear in the
+    spins. `rows` is the memory's data for one block. `sums` are linear in the spins too, so the
+    effect of flips earlier in the same block can be added to them, through a `coupling`.
+    """
+
+    plan: Plan = eqx.field(static=True)
+    trial_axis: ClassVar[int] = 0  # of the arrays in a summary
+
+    @abc.abstractmethod
+    def rows(self, neurons: Array) -> Any: ...
+
+    @abc.abstractmethod
+    def empty(self, trials: int) -> Any:
+        """The summary of spins that are all zero."""
+
+    @abc.abstractmethod
+    def add(self, summary: Any, rows: Any, change: Int8[Array, "B K"]) -> Any:
+        """The summary after adding `change` to the block's spins."""
+
+    @abc.abstractmethod
+    def sums(self, summary: Any, rows: Any, spins: Int8[Array, "B K"]) -> Array: ...
+
+    @abc.abstractmethod
+    def coupling(self, rows: Any) -> Array:
+        """At [i, j], what neuron j adds to the sums of neuron i if it comes first, else zero."""
+
+    @abc.abstractmethod
+    def overlaps(self, summary: Any) -> Float[Array, "B P"]: ...
+
+    @abc.abstractmethod
+    def energy(self, summary: Any) -> Float[Array, " B"]: ...
+
+    def spill(self, coupling: Array, change: Int8[Array, "B K"]) -> Array:
+        """What a `change` in the block's spins adds to the sums of the neurons after them."""
+        return contract(change.astype(coupling.dtype), coupling)
+
+    def barrier(self, noise: Noise) -> Any:
+        """The noise, as `decide` takes it. Flipping a +-1 spin crosses a gap of twice its field."""
+        return noise.logistic() / 2
+
+    def decide(self, sums: Array, rows: Any, spins: Array, barrier: Any) -> Int8[Array, "B K"]:
+        """The new spins, with no `barrier` at zero temperature. A tie keeps the spin."""
+        excess = sums if barrier is None else sums - barrier
+        return jnp.where(excess > 0, 1, jnp.where(excess < 0, -1, spins))
+
+
+def take_rows(table: Array, neurons: Array, plan: Plan) -> Array:
+    """Rows of a table with one for each neuron, fetched from the devices that hold them."""
+    if not plan.split:
+        return table.at[neurons].get(mode="clip")
+    local = neurons - lax.axis_index(DEVICE_AXIS) * len(table)
+    owned = (local >= 0) & (local < len(table))
+    return lax.psum(jnp.where(owned[:, None], table.at[local].get(mode="clip"), 0), DEVICE_AXIS)

@@ -1,0 +1,110 @@
+"""One sweep over all neurons, a block at a time, for every order, temperature and memory."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int8, PRNGKeyArray
+
+from jaxnet.dynamics.spins.fields import Fields, Noise
+from jaxnet.networks.patterns import random_words, seed_of
+
+
+class Sweep(eqx.Module):
+    """Random numbers depend on the key, the sweep, the trial and the neuron alone."""
+
+    fields: Fields
+    temperature: Array | None  # None where there is no noise
+    key: PRNGKeyArray | None
+    kept: Any  # the rows and coupling of every block, if the plan keeps them
+
+    def __init__(self, fields: Fields, temperature: Array | None, key: PRNGKeyArray | None) -> None:
+        self.fields, self.temperature, self.key = fields, temperature, key
+        plan = fields.plan
+        blocks = plan.neurons()
+        self.kept = lax.map(lambda n: _block_data(fields, n), blocks) if plan.keep_blocks else None
+
+    def summarise(self, spins: Int8[Array, "B N"]) -> Any:
+        """The summary of these spins, which are zero past the last neuron."""
+
+        def add_block(summary: Any, block: Any) -> tuple[Any, None]:
+            neurons, kept, spins = block
+            rows = self.fields.rows(neurons) if kept is None else kept[0]
+            return self.fields.add(summary, rows, spins), None
+
+        plan = self.fields.plan
+        blocks = plan.neurons(), self.kept, plan.in_blocks(spins)
+        return _scan(add_block, self.fields.empty(len(spins)), blocks)[0]
+
+    def __call__(
+        self, number: Array, spins: Array, summary: Any, trials: Array, moving: Bool[Array, " B"]
+    ) -> tuple[Int8[Array, "B N"], Any]:
+        """Sweep `number` of the trials with these indices. Those not `moving` stay as they are."""
+        fields, plan = self.fields, self.fields.plan
+        order = jnp.arange(plan.padded_size)
+        if plan.update == "random":
+            shuffled = jax.random.permutation(self._key(0, number), plan.size)
+            order = order.at[: plan.size].set(shuffled)
+            spins = spins[:, order]
+        seed = None if self.temperature is None else seed_of(self._key(1, number))
+
+        def update_block(running: Any, block: Any) -> tuple[Any, Array]:
+            neurons, kept, old = block
+            rows, coupling = _block_data(fields, neurons) if kept is None else kept
+            barrier = self._barrier(seed, trials, neurons)
+            free = moving[:, None] & (neurons < plan.size)
+
+            def decide(sums: Array) -> Array:
+                return jnp.where(free, fields.decide(sums, rows, old, barrier), old)
+
+            sums = fields.sums(summary if plan.update == "parallel" else running, rows, old)
+            new = decide(sums)
+            if coupling is not None:
+                new = _fixed_point(
+                    lambda s: decide(sums + fields.spill(coupling, s - old)), old, new
+                )
+            return fields.add(running, rows, new - old), new
+
+        blocks = plan.in_blocks(order), self.kept, plan.in_blocks(spins)
+        updated, spins = _scan(update_block, summary, blocks)
+        spins = spins.swapaxes(0, 1).reshape(len(trials), -1)
+        if plan.update == "random":
+            spins = spins[:, jnp.empty_like(order).at[order].set(jnp.arange(len(order)))]
+        return spins, updated
+
+    def _key(self, purpose: int, number: Array) -> PRNGKeyArray:
+        assert self.key is not None
+        return jax.random.fold_in(jax.random.fold_in(self.key, purpose), number)
+
+    def _barrier(self, seed: Array | None, trials: Array, neurons: Array) -> Any:
+        if seed is None or self.temperature is None:
+            return None
+        words = random_words(seed, trials[:, None], neurons)
+        return self.fields.barrier(Noise(self.temperature, words))
+
+
+def _block_data(fields: Fields, neurons: Array) -> tuple[Any, Array | None]:
+    rows = fields.rows(neurons)
+    ordered = fields.plan.update != "parallel" and len(neurons) > 1
+    return rows, fields.coupling(rows) if ordered else None
+
+
+def _fixed_point(update: Any, old: Array, new: Array) -> Array:
+    """Repeat `update` until nothing changes.
+
+    Each neuron depends only on those before it, so every round settles at least one more, and the
+    fixed point is exactly the result of updating them one at a time. A few rounds usually do.
+    """
+
+    def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        newer = update(state[0])
+        return newer, jnp.any(newer != state[0])
+
+    return lax.while_loop(lambda state: state[1], again, (new, jnp.any(new != old)))[0]
+
+
+def _scan(step: Any, start: Any, blocks: Any) -> tuple[Any, Any]:
+    """A scan over blocks, with no loop and no copy of the block where there is only one."""
+    return lax.scan(step, start, blocks, unroll=len(blocks[0]) == 1)

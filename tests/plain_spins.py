@@ -1,0 +1,45 @@
+"""Binary memories as plain NumPy loops over neurons, sharing nothing with jaxnet."""
+
+import numpy as np
+
+
+def signs(seed, *shape):
+    return np.random.default_rng(seed).choice([-1, 1], shape)
+
+
+def noisy_cues(seed, patterns, trials, fraction=0.25):
+    cued = patterns[np.arange(trials) % len(patterns)]
+    return np.where(np.random.default_rng(seed).random(cued.shape) < fraction, -cued, cued)
+
+
+def hebb(patterns):
+    """N J, in integers."""
+    matrix = patterns.T @ patterns
+    np.fill_diagonal(matrix, 0)
+    return matrix
+
+
+def by_matrix(matrix):
+    """The rule for one neuron, in a batch of states: the sign of its field, or itself at a tie."""
+
+    def rule(states, i):
+        field = states @ matrix[i]
+        return np.where(field == 0, states[:, i], np.sign(field))
+
+    return rule
+
+
+def sweep(rule, states, order=None):
+    """One sweep in the given order, or in parallel."""
+    new = states.copy()
+    for i in range(states.shape[1]) if order is None else order:
+        new[:, i] = rule(states if order is None else new, i)
+    return new
+
+
+def trajectory(rule, cues, orders):
+    """(trials, sweeps + 1, N), with a sweep for each of `orders`."""
+    states = [np.asarray(cues)]
+    for order in orders:
+        states.append(sweep(rule, states[-1], order))
+    return np.stack(states, 1)
