@@ -1,5 +1,6 @@
 """Binary memories as plain NumPy loops over neurons, sharing nothing with jaxnet."""
 
+import jax
 import numpy as np
 
 
@@ -43,3 +44,11 @@ def trajectory(rule, cues, orders):
     for order in orders:
         states.append(sweep(rule, states[-1], order))
     return np.stack(states, 1)
+
+
+def orders(update, key, size, sweeps):
+    """The neurons that each sweep visits. A random order is jaxnet's, as it has to be."""
+    if update != "random":
+        return [range(size) if update == "sequential" else None] * sweeps
+    keys = (jax.random.fold_in(jax.random.fold_in(key, 0), sweep) for sweep in range(sweeps))
+    return [np.asarray(jax.random.permutation(key, size)) for key in keys]
