@@ -33,6 +33,25 @@ Json = Annotated[bool, typer.Option("--json", help="Print the table as a JSON li
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**32 - 1, help="Seed of all the random numbers.")
 ]
+Coordinator = Annotated[
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Share the work among processes that meet here."),
+]
+Processes = Annotated[int | None, typer.Option(metavar="N", help="How many processes there are.")]
+ProcessId = Annotated[
+    int | None,
+    typer.Option(metavar="I", help="Which one this is; 0 runs on the coordinator's host."),
+]
+
+
+def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    """Join other processes, if asked to."""
+    if coordinator is not None and processes is not None and process_id is not None:
+        from jaxnet.experiments.processes import join_processes
+
+        join_processes(coordinator, processes, process_id)
+    elif (coordinator, processes, process_id) != (None, None, None):
+        raise InputError("--coordinator, --processes and --process-id go together: give all three.")
 
 
 def parse_list(option: str, text: str, kind: Callable[[str], T]) -> list[T]:
@@ -83,7 +102,7 @@ def print_table(rows: Sequence[Row], *, as_json: bool = False, title: str | None
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     names = list(dict.fromkeys(name for row in rows for name in row))
     for name in names:
         is_text = any(isinstance(row.get(name), str) for row in rows)
@@ -92,6 +111,8 @@ def print_table(rows: Sequence[Row], *, as_json: bool = False, title: str | None
         )
     for row in rows:
         table.add_row(*(_shown(row.get(name)) for name in names))
+    if title:
+        print(*map(_shown, title.splitlines()), sep="\n")
     # A file or a pipe has no width to fold at.
     width = None if sys.stdout.isatty() else 10_000
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)

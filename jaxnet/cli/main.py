@@ -2,14 +2,16 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 import platformdirs
 import typer
 
+from jaxnet.cli.capacity import capacity
 from jaxnet.errors import JaxnetError
 
-COMMANDS = ()
+COMMANDS = (capacity,)
 
 # Plain help, because importing rich would double the time that `--help` takes.
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -36,11 +38,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _configure_process() -> None:
-    """Keep compiled programs between runs, and draw without a display, unless told otherwise."""
+    """Keep compiled programs between runs, draw without a display, and warn in one line."""
     cache = platformdirs.user_cache_path("jaxnet") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("MPLBACKEND", "Agg")
+    warnings.formatwarning = lambda message, *_, **__: f"jaxnet: warning: {message}\n"
 
 
 def _fail(message: str, *, status: int) -> int:

@@ -63,6 +63,11 @@ def cells_of(grid: Grid | Sequence[Grid]) -> list[Cell]:
     return list(cells.values())
 
 
+def as_list(name: str, values: Any) -> list[Any]:
+    """The distinct values of one of a study's axes, which may be given as a single value."""
+    return _checked_axis(name, values if np.iterable(values) else [values])
+
+
 def as_arrays(result: Any, cell: Cell) -> Arrays:
     """What a function returned for a cell, as named arrays on the host."""
     if hasattr(result, "_asdict"):
@@ -123,19 +128,19 @@ def _checked_axis(axis: str, given: Any) -> list[Value]:
     if not isinstance(axis, str) or axis in ("key", FAILURE) or "/" in axis:
         raise InputError(f"An axis can't be named {axis!r}: choose another name.")
     if isinstance(given, str) or not np.iterable(given):
-        raise InputError(f"The axis {axis!r} must be a list of values, not {given!r:.60}.")
+        raise InputError(f"`{axis}` must be a list of values, not {given!r:.60}.")
     if isinstance(given, range):
         _require_room(len(given))
     values = [_plain(axis, value) for value in given]
     if not values or len(set(map(_canonical, values))) < len(values):
-        raise InputError(f"The axis {axis!r} must have values, each once, not {values!r:.60}.")
+        raise InputError(f"`{axis}` must have values, each once, not {values!r:.60}.")
     return values
 
 
 def _plain(axis: str, value: Any) -> Value:
     array = np.asarray(value, None if np.isscalar(value) or hasattr(value, "dtype") else object)
     if array.ndim or array.dtype.kind not in "biufU" or array != array:
-        raise InputError(f"The axis {axis!r} must hold numbers or text, not {value!r:.60}.")
+        raise InputError(f"`{axis}` must hold numbers or text, not {value!r:.60}.")
     # Through text, so that a float32 0.1 is the cell 0.1.
     return float(str(array)) if array.dtype.kind == "f" else array.item()
 

@@ -41,6 +41,16 @@ def pseudoinverse_margin(load: ArrayLike) -> Floats:
     return np.sqrt((1 - load) / load)
 
 
+def storkey_capacity(size: ArrayLike) -> Floats:
+    """How many patterns Storkey's rule holds without error, as N grows: N / sqrt(2 ln N).
+
+    >>> round(float(jn.theory.storkey_capacity(400)))
+    116
+    """
+    size = within("size", size, 2)
+    return size / np.sqrt(2 * np.log(size))
+
+
 def dense_bit_error(size: ArrayLike, count: ArrayLike, degree: ArrayLike = 3) -> Floats:
     """The chance that one update flips a bit of a pattern, in a dense memory of degree k.
 

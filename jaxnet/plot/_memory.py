@@ -1,0 +1,156 @@
+"""Figures of the studies of binary memories."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
+
+from jaxnet import theory
+from jaxnet.plot._style import THEORY, colour, labelled_axes, measured_points
+from jaxnet.theory._numerics import tail
+
+_DASHES = ("-", "--", ":")
+
+
+def capacity(data: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """The fraction retrieved against the load, from `jn.capacity`, with each size's fit."""
+    ax = labelled_axes(ax, f"load {data.attrs['load_definition']}", "fraction retrieved")
+    for index, (size, cells) in enumerate(_by_size(data)):
+        _sample_means(ax, cells["retrieved"], "load", color=colour(index), label=f"N = {size:,}")
+        middle, width = cells["half_load"].item(), cells["width"].item()
+        loads = np.linspace(cells["load"].min().item(), cells["load"].max().item(), 300)
+        ax.plot(loads, tail((loads - middle) / width), color=colour(index), lw=1, alpha=0.5)
+    closest = data["theory_load"].isel(size=-1, theory=0)
+    ax.axvline(closest.item(), color=THEORY, lw=1.2, label=_theory_label(data))
+    ax.set_ylim(-0.03, 1.03)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def overlap(data: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """The mean final overlap against the load, from `jn.capacity`, beside any theory of it."""
+    ax = labelled_axes(ax, f"load {data.attrs['load_definition']}", "mean final overlap")
+    for index, (size, cells) in enumerate(_by_size(data)):
+        _sample_means(ax, cells["overlap"], "load", color=colour(index), label=f"N = {size:,}")
+    predicted = data["theory_load"].values[-1, 0]
+    low, high = min(data["load"].values[0], predicted), max(data["load"].values[-1], predicted)
+    loads = np.linspace(0.9 * low, 1.03 * high, 600)
+    for dashes, (name, curve) in zip(_DASHES, _overlap_theories(data, loads).items(), strict=False):
+        ax.plot(loads, curve, dashes, color=THEORY, lw=1.2, label=name)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def half_load(data: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """The half load against 1/sqrt(N), from `jn.capacity`, with its extrapolations."""
+    ax = labelled_axes(ax, r"$1/\sqrt{N}$", f"half load {data.attrs['load_definition']}")
+    x = data["size"].values ** -0.5
+    for index, (_, cells) in enumerate(_by_size(data)):
+        value, error = cells["half_load"], cells["half_load_error"]
+        measured_points(ax, x[index], value, error, color=colour(index), zorder=3)
+    reach = np.linspace(0, 1.05 * x.max(), 100)
+    predicted = data["theory_load"].values[:, 0]
+    curve = (reach[[0, -1]], predicted[[0, 0]]) if np.ptp(predicted) == 0 else (x, predicted)
+    ax.plot(*curve, color=THEORY, lw=1.2, label=_theory_label(data, at_size=False))
+    if "exponent" in data.dims and data["extrapolated_load"].notnull().all():
+        for index, power in enumerate(("1/2", "2/3")):
+            fit = data.isel(exponent=index)
+            limit, error = fit["extrapolated_load"].item(), fit["extrapolated_load_error"].item()
+            line = limit + fit["slope"].item() * reach ** (2 * fit["exponent"].item())
+            label = f"fit in $N^{{-{power}}}$: {limit:.4f} ± {error:.4f}"
+            ax.plot(reach, line, _DASHES[index + 1], color="0.4", lw=1.2, label=label)
+            measured_points(ax, 0, limit, error, color="0.4", markerfacecolor="white", zorder=3)
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def basins(data: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """The least overlap of a cue that retrieves, against the load, from `jn.basins`."""
+    ax = labelled_axes(ax, "load P/N", "overlap of the cue")
+    loads, critical = data["load"].values, data["critical_overlap"].values
+    ax.fill_between(loads, critical, 1, color=colour(0), alpha=0.12, lw=0, label="retrieved")
+    label = f"half retrieved, N = {data.attrs['size']:,}"
+    measured_points(
+        ax, loads, critical, data["critical_overlap_error"], color=colour(0), label=label
+    )
+    if "amari_maginu_overlap" in data:
+        loads = np.linspace(0.002, theory.amari_maginu_capacity() - 1e-4, 100)
+        basin = theory.amari_maginu_basin(loads)
+        ax.plot(loads, basin, color=THEORY, lw=1.2, label="Amari-Maginu approximation")
+    ax.set(xlim=(0, None), ylim=(0, 1))
+    ax.legend(frameon=False, fontsize="small", loc="upper left")
+    return ax
+
+
+def sparse_capacity(data: xr.Dataset, ax: Axes | None = None) -> Axes:
+    """Capacity against the coding level, from `jn.sparse_capacity`, for each background."""
+    ax = labelled_axes(ax, "coding level f", "capacity P/N")
+    for index, background in enumerate(data["background"].values):
+        measured, label = data["capacity"].isel(background=index), f"background {background:g}"
+        _sample_means(ax, measured, "coding_level", color=colour(index), label=label)
+    given = data["coding_level"].values
+    levels = np.geomspace(0.8 * given.min(), min(1.2 * given.max(), max(given.max(), 0.9)), 12)
+    ax.loglog(levels, theory.sparse_capacity(levels), color=THEORY, lw=1.2, label="replica theory")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    ax.legend(frameon=False, fontsize="small")
+    return ax
+
+
+def phase_diagram(ax: Axes | None = None) -> Axes:
+    """The Hopfield network's phases over load and temperature, in replica-symmetric theory."""
+    ax = labelled_axes(ax, "load P/N", "temperature T")
+    temperatures, loads = np.linspace(0, 1, 200), np.linspace(0, np.sqrt(0.2), 100) ** 2
+    boundary, freezing = (
+        theory.hopfield_capacity(temperatures),
+        theory.spin_glass_temperature(loads),
+    )
+    ax.fill_betweenx(temperatures, 0, boundary, color=colour(0), alpha=0.12, lw=0)
+    ax.plot(boundary, temperatures, color=THEORY, lw=1.2, label="$T_M$: retrieval ends")
+    ax.plot(loads, freezing, "--", color=THEORY, lw=1.2, label=r"$T_g = 1 + \sqrt{P/N}$")
+    for name, place in {
+        "retrieval": (0.03, 0.2),
+        "spin glass": (0.12, 0.8),
+        "paramagnet": (0.01, 1.4),
+    }.items():
+        ax.annotate(name, place)
+    ax.set(xlim=(0, 0.2), ylim=(0, 1.55))
+    ax.locator_params("x", nbins=4)
+    return ax
+
+
+def _by_size(data: xr.Dataset) -> list[tuple[int, xr.Dataset]]:
+    """Each size, with the loads that it was tested at."""
+    return [
+        (size, data.sel(size=size).dropna("load", how="all", subset=["retrieved"]))
+        for size in data["size"].values.tolist()
+    ]
+
+
+def _sample_means(ax: Axes, values: xr.DataArray, along: str, **style: str) -> None:
+    count = values.count("sample")
+    error = values.std("sample") / np.sqrt((count - 1).where(count > 1))
+    measured_points(ax, values[along], values.mean("sample"), error, **style)
+
+
+def _theory_label(data: xr.Dataset, *, at_size: bool = True) -> str:
+    loads = data["theory_load"].values[:, 0]
+    name = data["theory"].values[0].replace("_", " ")
+    if np.ptp(loads) == 0:
+        return f"{name}: {loads[-1]:.4g}"
+    return f"{name} at N = {data['size'].values[-1]:,}" if at_size else name
+
+
+def _overlap_theories(data: xr.Dataset, loads: np.ndarray) -> dict[str, np.ndarray]:
+    if "coding_level" in data.attrs:
+        level, threshold = data.attrs["coding_level"], data.attrs["threshold"]
+        return {"replica": theory.sparse_overlap(loads, level, threshold)}
+    if "rule" in data.attrs or "degree" in data.attrs:
+        return {}
+    label = f"signal to noise (ends at {theory.signal_to_noise_capacity():.3f})"
+    simple = {label: theory.signal_to_noise_overlap(loads)}
+    return (
+        simple if "inputs" in data.attrs else {"replica": theory.hopfield_overlap(loads), **simple}
+    )
