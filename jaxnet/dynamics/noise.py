@@ -1,0 +1,107 @@
+"""Noise, as a linear map applied to independent draws of unit variance."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from jaxnet.checks import as_positive, check_per_neuron
+from jaxnet.errors import InputError
+from jaxnet.networks.rate import RateNetwork
+
+
+class AbstractNoise(eqx.Module):
+    """`d(state) = vector_field dt + spread(dB)`, for one trial."""
+
+    @abc.abstractmethod
+    def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
+        """The linear map from unit white noise, shaped like the state, to d(state)/dt."""
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
+        """The noise of one step, with mean zero and variance one."""
+
+
+class Additive(AbstractNoise):
+    """`tau d(state) = (...) dt + strength dB`."""
+
+    strength: PyTree
+
+    def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
+        def scale(variable: Array, strength: Array, tau: Array) -> Array:
+            check_per_neuron("noise", strength, variable.size)
+            return strength / tau
+
+        try:
+            strengths, taus = (
+                jax.tree.broadcast(part, state)
+                for part in (self.strength, getattr(net, "tau", 1.0))
+            )
+        except ValueError:
+            raise InputError(
+                "`noise` must be a number, (N,), or a pytree like the state."
+            ) from None
+        scales = jax.tree.map(scale, state, strengths, taus)
+        return lambda white: jax.tree.map(jnp.multiply, scales, white)
+
+    def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
+        variables, structure = jax.tree.flatten(state)
+        keys = jax.random.split(key, len(variables)) if variables[1:] else [key]
+        draws = [
+            jax.random.normal(k, v.shape, v.dtype) for k, v in zip(keys, variables, strict=True)
+        ]
+        return jax.tree.unflatten(structure, draws)
+
+
+class Poisson(AbstractNoise):
+    """Spiking noise: a neuron whose gain gives `phi` fires `rate * phi` spikes per unit time.
+
+    Each spike counts `1 / rate`, so the mean is the noiseless network's. Gradients treat the
+    standardised spike counts as fixed.
+    """
+
+    rate: Array
+
+    def __init__(self, rate: ArrayLike) -> None:
+        self.rate = as_positive("rate", rate)
+
+    def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
+        deviation = _root(self._intensity(net, state, input)) / self.rate
+        if net.form == "rate":
+            return lambda white: deviation * white / net.tau
+        return lambda white: net.weights.apply(deviation * white) / net.tau
+
+    def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
+        expected = jax.lax.stop_gradient(self._intensity(net, state, input) * dt)
+        surplus = jax.random.poisson(key, expected) - expected
+        return jnp.where(expected > 0, surplus / jnp.sqrt(expected), 0)
+
+    def _intensity(self, net: Any, state: PyTree, input: Any) -> Array:
+        if not isinstance(net, RateNetwork):
+            raise InputError("Poisson noise needs a `RateNetwork`, whose gain gives the rates.")
+        check_per_neuron("rate", self.rate, net.size)
+        rates = net.firing_rates(state, input)
+        # A negative rate has no spikes to draw; NaN makes the run fail loudly.
+        return self.rate * jnp.where(rates < 0, jnp.nan, rates)
+
+
+def as_noise(noise: Any) -> AbstractNoise:
+    if isinstance(noise, AbstractNoise):
+        return noise
+    return Additive(
+        jax.tree.map(
+            lambda strength: as_positive("noise", strength, or_zero=True),
+            noise,
+            is_leaf=lambda node: isinstance(node, list),
+        )
+    )
+
+
+def _root(value: Array) -> Array:
+    """A square root whose gradient is finite at zero."""
+    silent = value == 0
+    return jnp.where(silent, 0, jnp.sqrt(jnp.where(silent, 1, value)))

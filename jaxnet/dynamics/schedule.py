@@ -1,0 +1,141 @@
+"""When fixed steps fall: equal within each stretch between the inputs' edges."""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxnet.checks import is_concrete
+from jaxnet.errors import InputError
+
+_MOST_STEPS = 2**31 - 1
+
+
+class Clock(NamedTuple):
+    """Where one step is."""
+
+    index: Array
+    time: Array
+    dt: Array
+    held: Array  # a time well inside the step's stretch, at which to read inputs that jump
+
+
+class Schedule(eqx.Module):
+    """Steps for S stretches, and the step before each of T saves.
+
+    A save between two steps is reached by a shorter step on the side, so that what is saved
+    never changes the trajectory.
+    """
+
+    edges: Array  # (S + 1,)
+    first_steps: Array  # (S + 1,)
+    step_sizes: Array  # (S,)
+    save_steps: Array  # (T,)
+    save_offsets: Array | None  # (T,), or None if every save falls on a step
+
+    @property
+    def total(self) -> Array:
+        return self.first_steps[-1]
+
+    def stretch_of(self, index: Array) -> Array:
+        inner = self.first_steps[1:-1]
+        return jnp.searchsorted(inner, index, side="right", method="scan_unrolled")
+
+    def clock(self, index: Array, stretch: Array) -> Clock:
+        start, dt = self.edges[stretch], self.step_sizes[stretch]
+        time = start + (index - self.first_steps[stretch]).astype(dt.dtype) * dt
+        return Clock(index, time, dt, (start + self.edges[stretch + 1]) / 2)
+
+    def clock_at(self, index: Array) -> Clock:
+        """Past the end, this is the last step's clock."""
+        index = jnp.minimum(index, self.total - 1)
+        return self.clock(index, self.stretch_of(index))
+
+
+class Chunks(eqx.Module):
+    """The steps cut into a (groups, chunks) grid of fixed size, as reverse mode needs.
+
+    Every save falls at the start of a chunk or at the end of the run. A group has about the square
+    root of all the steps, and is recomputed from its start in the backward pass.
+    """
+
+    starts: Any
+    lengths: Any
+    offsets: Any
+    saved: Any  # the chunk that each save begins; one past the last for the end of the run
+    longest: int = eqx.field(static=True)
+    padded: bool = eqx.field(static=True)
+
+
+def plan_steps(
+    duration: Any, dt: Any, jumps: list[Any], times: Any, *, land_on_saves: bool
+) -> Schedule:
+    """Cover each stretch with the fewest equal steps no longer than `dt`."""
+    concrete, dtype = is_concrete(duration, dt, jumps, times), jnp.result_type(float)
+    xp: Any = np if concrete else jnp
+    duration, dt, times = (xp.asarray(value, float) for value in (duration, dt, times))
+    if concrete and duration / dt > _MOST_STEPS:
+        raise InputError(
+            f"A duration of {duration:g} at dt = {dt:g} is over {_MOST_STEPS:,} steps."
+        )
+    marks = [0, duration, *jumps, *[times] * land_on_saves]
+    edges = xp.sort(
+        xp.clip(xp.concatenate([xp.ravel(xp.asarray(mark, float)) for mark in marks]), 0, duration)
+    )
+
+    # Times that differ by rounding alone count as the same.
+    rounding = 2 * float(jnp.finfo(dtype).eps)
+    spans = xp.diff(edges)
+    counts = xp.maximum(xp.ceil((spans - rounding * edges[1:]) / dt), 0).astype(np.int32)
+    sizes = spans / xp.maximum(counts, 1)
+    first_steps = xp.concatenate([xp.zeros(1, np.int32), xp.cumsum(counts, dtype=np.int32)])
+
+    stretch = xp.searchsorted(edges[1:-1], times, side="right")
+    elapsed, size = times - edges[stretch], sizes[stretch]
+    whole = xp.floor((elapsed + rounding * times) / xp.where(size > 0, size, 1))
+    whole = xp.minimum(whole, counts[stretch])
+    offsets = elapsed - whole * size
+    on_steps = land_on_saves or (concrete and np.all(np.abs(offsets) <= 2 * rounding * times))
+    return Schedule(
+        edges.astype(dtype),
+        first_steps,
+        sizes.astype(dtype),
+        first_steps[stretch] + whole.astype(np.int32),
+        None if on_steps else offsets.astype(dtype),
+    )
+
+
+def plan_chunks(schedule: Schedule) -> Chunks:
+    total, saves = int(schedule.total), np.asarray(schedule.save_steps)
+    early = saves[saves < total]
+    # The steps before the first save are one more span, of no chunks if there are none.
+    span_starts = np.concatenate([[0], early])
+    spans = np.diff(span_starts, append=total)
+    # Keeping every state of a short run costs little, and saves the recomputation.
+    steps_per_group = max(math.isqrt(total), 64)
+    limit = max(min(steps_per_group, 2 * total // len(spans)), 1)
+    longest = math.ceil(spans.max() / math.ceil(spans.max() / limit))
+    counts = np.maximum(-(-spans // longest), np.arange(len(spans)) > 0)
+
+    span = np.repeat(np.arange(len(spans)), counts)
+    first_chunks = np.cumsum(counts) - counts
+    starts = span_starts[span] + (np.arange(len(span)) - first_chunks[span]) * longest
+    groups = math.ceil(len(starts) / max(steps_per_group // longest, 1))
+    size = groups * math.ceil(len(starts) / groups)
+    starts = np.pad(starts, (0, size - len(starts)), constant_values=total).astype(np.int32)
+    lengths = np.diff(starts, append=np.int32(total))
+    saved = np.pad(first_chunks[1:], (0, len(saves) - len(early)), constant_values=size)
+    # Chunks that begin no save take any offset; nothing reads what they record.
+    save_of_chunk = np.minimum(np.searchsorted(saved, np.arange(size)), len(saves) - 1)
+    offsets = schedule.save_offsets
+    return Chunks(
+        starts.reshape(groups, -1),
+        lengths.reshape(groups, -1),
+        None if offsets is None else np.asarray(offsets)[save_of_chunk].reshape(groups, -1),
+        saved,
+        longest,
+        bool((lengths < longest).any()),
+    )

@@ -1,0 +1,310 @@
+"""`simulate`: check the request, choose the steps, integrate, and report failures."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.interpreters.ad import JVPTracer
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
+
+from jaxnet.checks import as_floats, as_key, as_positive, check_neurons, fail_if, is_concrete
+from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
+from jaxnet.dynamics.fixed import integrate_fixed
+from jaxnet.dynamics.inputs import as_inputs, edges_of
+from jaxnet.dynamics.noise import as_noise
+from jaxnet.dynamics.schedule import plan_chunks, plan_steps
+from jaxnet.dynamics.solvers import check_solver, is_explicit
+from jaxnet.dynamics.stiffness import fastest_rate, probe_like
+from jaxnet.dynamics.system import Status, assemble
+from jaxnet.dynamics.tracing import is_transformed, trace
+from jaxnet.errors import InputError
+from jaxnet.limits import require_memory
+from jaxnet.networks.rate import RateNetwork
+from jaxnet.results import Result
+
+_FAILURES = {
+    Status.BLEW_UP: (
+        "The simulation blew up: the state passed 1e18 or became NaN. The network is unstable, "
+        "`dt` is too large for it, an input is NaN, or Poisson noise met a negative rate."
+    ),
+    Status.STEP_TOO_LARGE: (
+        "`dt` is too large for this network: half steps lead somewhere else, so the result is "
+        "wrong. Lower `dt`, or leave it out."
+    ),
+    Status.TOO_STIFF: (
+        f"The simulation needs steps too short to resolve, or over {MAX_STEPS:,} of them. If the "
+        "network is stiff, pass `solver=diffrax.Kvaerno5()`; if the run is long, give `dt`."
+    ),
+}
+
+
+class Run(Result):
+    """What `simulate` returns.
+
+    Attributes:
+        times: (T,).
+        states: (..., T, N), or what `observe` made of each state.
+        final: (..., N), the whole state at the end.
+        status: (...), a `Status` for each trial.
+    """
+
+    times: Array
+    states: PyTree
+    final: PyTree
+    status: Array
+
+    @property
+    def ok(self) -> Array:
+        """(...), whether each trial can be trusted."""
+        return self.status == Status.OK
+
+
+def simulate(
+    net: Any,
+    initial: PyTree,
+    duration: ArrayLike,
+    inputs: Any = None,
+    noise: Any = None,
+    key: PRNGKeyArray | None = None,
+    times: Any = None,
+    observe: Callable[[PyTree], PyTree] | None = None,
+    dt: ArrayLike | None = None,
+    solver: diffrax.AbstractSolver | None = None,
+    throw: bool = True,
+    *,
+    tolerance: float | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+) -> Run:
+    """Integrate `d(state)/dt = net.vector_field(state, input)` for a batch of trials.
+
+    It works under `jit`, `vmap`, `grad` and `jvp`.
+
+    Args:
+        net: A `RateNetwork`, or any module with `vector_field(state, input)` for one trial.
+        initial: (..., N), or a pytree of such arrays.
+        duration: How long to run, in the units of `net.tau`.
+        inputs: A constant array (..., N), a `Pulse`, `Sampled` or `Velocity`, a function of time,
+            or a sum of these. Their batch axes broadcast with those of `initial`.
+        noise: A strength `s`, for `tau d(state) = (...) dt + s dB`, or `Poisson(rate)`.
+        key: The random key, needed with `noise`.
+        times: When to record; by default 101 even points from 0 to `duration`.
+        observe: Maps one state to what is recorded. Memory follows what it returns.
+        dt: Take fixed steps of at most this size. By default steps adapt to the error or, with
+            noise, are fixed at a size that is safe for the network.
+        solver: A diffrax ODE solver; by default Tsit5 for adaptive steps and Heun for fixed ones.
+        throw: If false, a failed trial is marked in `run.status` instead of raising an error.
+        tolerance: The relative error of an adaptive step: 1e-6 in float32 and 1e-9 in float64.
+        adjoint: How diffrax differentiates adaptive steps. Forward mode through an already
+            jitted or vmapped function needs `diffrax.ForwardMode()`.
+
+    >>> net = jn.RateNetwork(jnp.zeros((3, 3)), gain=jnp.tanh, tau=2.0)
+    >>> run = jn.simulate(net, jnp.ones((5, 3)), duration=2.0)
+    >>> run.states.shape, round(float(run.final[0, 0]), 4)  # exp(-1)
+    ((5, 101, 3), 0.3679)
+    """
+    initial = _as_states(net, initial)
+    duration = _as_scalar("duration", duration)
+    times = _as_times(times, duration)
+    inputs = as_inputs(inputs)
+    if noise is not None:
+        noise, key = as_noise(noise), as_key(key, "`noise`")
+    problem = (
+        net,
+        initial,
+        inputs,
+        noise,
+        None if noise is None else key,
+        _as_observer(observe, initial),
+    )
+
+    adaptive = dt is None and noise is None
+    if solver is None:
+        solver = getattr(net, "default_solver", diffrax.Tsit5()) if adaptive else diffrax.Heun()
+    assert solver is not None
+    check_solver(solver, adaptive=adaptive)
+    adjoint = adjoint or _default_adjoint((problem, duration, times, dt))
+
+    if adaptive:
+        tolerance = tolerance or (1e-9 if duration.dtype == jnp.float64 else 1e-6)
+        integrate = eqx.Partial(
+            integrate_adaptively,
+            duration=duration,
+            times=times,
+            tolerance=_as_scalar("tolerance", tolerance),
+            adjoint=adjoint,
+        )
+    else:
+        dt = _safe_step(problem, duration) if dt is None else _as_scalar("dt", dt)
+        schedule = plan_steps(
+            duration, dt, edges_of(inputs), times, land_on_saves=noise is not None
+        )
+        chunks = plan_chunks(schedule) if adjoint and is_concrete(schedule) else None
+        reversible = adjoint is not None and not isinstance(adjoint, diffrax.ForwardMode)
+        integrate = eqx.Partial(
+            integrate_fixed, schedule=schedule, chunks=chunks, reversible=reversible
+        )
+
+    run = _solve(problem, times, integrate, solver)
+    return _checked(run) if throw else run
+
+
+@eqx.filter_jit
+def _solve(
+    problem: Any, times: Array, integrate: Callable[..., Any], solver: diffrax.AbstractSolver
+) -> Run:
+    system, initial = assemble(*problem)
+    _require_room(initial, jax.eval_shape(system.record, initial), len(times), solver)
+    if is_explicit(solver):
+        outputs = integrate(system, initial, solver=solver)
+    else:
+        # An implicit solver would treat the batch as one network, with one huge Jacobian.
+        def alone(state: PyTree, trial: Array) -> Any:
+            state = jax.tree.map(lambda part: part[None], state)
+            outputs = integrate(
+                dataclasses.replace(system, only_trial=trial[None]), state, solver=solver
+            )
+            return jax.tree.map(lambda part: part[0], outputs)
+
+        outputs = _one_at_a_time(alone, initial)
+    return Run(
+        times, *jax.tree.map(lambda part: part.reshape(system.batch + part.shape[1:]), outputs)
+    )
+
+
+def _one_at_a_time(function: Callable[[PyTree, Array], Any], states: PyTree) -> Any:
+    trials = jnp.arange(len(jax.tree.leaves(states)[0]))
+    return jax.lax.map(lambda pair: function(*pair), (states, trials))
+
+
+@eqx.filter_jit
+def _safe_step(problem: Any, duration: Array) -> Array:
+    """A step well within the fastest time constant, at the start and at states around it."""
+    problem, duration = jax.tree.map(
+        lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_inexact_array(leaf) else leaf,
+        (problem, duration),
+    )
+    system, initial = assemble(*problem)
+    zero = jnp.zeros_like(duration)
+
+    def rate_near_start(shake: Array) -> Array:
+        # Shaking wakes neurons that start below threshold, whose slope is zero.
+        states = jax.tree.map(
+            lambda part, probe: part + shake * probe, initial, probe_like(initial)
+        )
+        return fastest_rate(functools.partial(system.field, zero, zero), states)[0]
+
+    rate = jax.lax.map(rate_near_start, jnp.array([0.0, 0.1])).max()
+    longest = jnp.minimum(0.1 * system.shortest_tau, 0.25 / rate)
+    # Whole steps between the default saves.
+    return jax.lax.stop_gradient(
+        duration / (100 * jnp.maximum(jnp.ceil(0.999 * duration / longest / 100), 1))
+    )
+
+
+def _default_adjoint(arguments: PyTree) -> diffrax.AbstractAdjoint | None:
+    if not is_transformed():
+        return None
+    if any(isinstance(leaf, JVPTracer) for leaf in jax.tree.leaves(arguments)):
+        return diffrax.ForwardMode()
+    return diffrax.RecursiveCheckpointAdjoint(checkpoints=64)
+
+
+def _checked(run: Run) -> Run:
+    status = np.asarray(run.status) if is_concrete(run.status) else run.status
+
+    def which_trials() -> str:
+        failed = np.argwhere(np.asarray(status) != Status.OK)
+        count = f"{len(failed)} of {status.size} trials failed, first {failed[0].tolist()}. "
+        return f"{count if status.ndim else ''}`throw=False` returns the run with its `status`."
+
+    for failure, message in _FAILURES.items():
+        run = fail_if(run, status == failure, message, which_trials)
+    return run
+
+
+def _require_room(
+    states: PyTree, recorded: PyTree, saves: int, solver: diffrax.AbstractSolver
+) -> None:
+    def size(tree: PyTree) -> int:
+        return sum(math.prod(part.shape) * part.dtype.itemsize for part in jax.tree.leaves(tree))
+
+    trials = len(jax.tree.leaves(states)[0])
+    variables = sum(part[0].size for part in jax.tree.leaves(states))
+    jacobians = (
+        3 * variables * size(states) // trials if isinstance(solver, diffrax.AbstractDIRK) else 0
+    )
+    require_memory(
+        2 * saves * size(recorded) + 16 * size(states) + jacobians,
+        f"Simulating {trials:,} trials of {variables:,} variables with {saves:,} saves",
+        "Save fewer `times`, keep less with `observe`, or run fewer trials at once."
+        + " This implicit solver also builds the whole Jacobian." * bool(jacobians),
+    )
+
+
+def _as_states(net: Any, initial: PyTree) -> PyTree:
+    if not hasattr(net, "vector_field"):
+        raise InputError(
+            f"`net` must have a method `vector_field(state, input)`; {type(net).__name__} doesn't. "
+            "Wrap weights in `RateNetwork`; run a binary memory with `recall`."
+        )
+    if isinstance(net, RateNetwork):
+        initial = as_floats("initial", initial)
+        check_neurons("initial", initial, net.size)
+        return initial
+    return jax.tree.map(
+        functools.partial(as_floats, "initial"),
+        initial,
+        is_leaf=lambda node: isinstance(node, list),
+    )
+
+
+def _as_scalar(name: str, value: ArrayLike) -> Array:
+    if np.ndim(value):
+        raise InputError(f"`{name}` must be one number, not an array of shape {np.shape(value)}.")
+    return as_positive(name, value)
+
+
+def _as_times(times: Any, duration: Array) -> Array:
+    if times is None:
+        end = np.asarray(duration) if is_concrete(duration) else duration
+        return as_floats("times", np.linspace(0, 1, 101) * end)
+    times = as_floats("times", times)
+    if times.ndim != 1 or not times.size:
+        raise InputError(
+            f"`times` must have shape (T,), with at least one time, not {times.shape}."
+        )
+    if not is_concrete(times, duration):
+        return jnp.clip(times, 0, duration)
+    given, end = np.asarray(times), np.asarray(duration)
+    if (
+        given[0] < 0
+        or given[-1] > end * (1 + 8 * np.finfo(end.dtype).eps)
+        or np.any(np.diff(given) < 0)
+    ):
+        raise InputError(
+            f"`times` must be in order, between 0 and the duration, {end:g}; "
+            f"they run from {given[0]:g} to {given[-1]:g}."
+        )
+    return as_floats("times", np.minimum(given, end))
+
+
+def _as_observer(
+    observe: Callable[[PyTree], PyTree] | None, initial: PyTree
+) -> Callable[[PyTree], PyTree]:
+    if observe is None:
+        return _whole_state
+    one_state = jax.tree.map(
+        lambda part: jax.ShapeDtypeStruct(part.shape[-1:], part.dtype), initial
+    )
+    return trace(observe, one_state, reusable=True)
+
+
+def _whole_state(state: PyTree) -> PyTree:
+    return state

@@ -1,0 +1,149 @@
+"""A network, its inputs and its noise, as one differential equation for a batch of trials."""
+
+import dataclasses
+import enum
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxnet.dynamics.inputs import input_at
+from jaxnet.dynamics.noise import AbstractNoise
+from jaxnet.errors import InputError
+from jaxnet.weights.base import is_weights
+from jaxnet.weights.prepared import prepared
+
+# Beyond this a state has blown up, in either precision: its square is near float32's limit.
+BLOW_UP = 1e18
+
+
+class Status(enum.IntEnum):
+    """How a trial ended."""
+
+    OK = 0
+    BLEW_UP = 1
+    STEP_TOO_LARGE = 2
+    TOO_STIFF = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """Lives inside `jit`. States have one leading axis, of trials."""
+
+    net: Any
+    inputs: Any
+    noise: AbstractNoise | None
+    key: PRNGKeyArray | None
+    observe: Callable[[PyTree], PyTree]
+    batch: tuple[int, ...]
+    only_trial: Array | None = None
+
+    def field(self, time: Array, held: Array, states: PyTree) -> PyTree:
+        return self._each_trial(self._checked_field, time, held, states)
+
+    def random_force(
+        self, time: Array, held: Array, states: PyTree, dt: Array, step: Array
+    ) -> PyTree:
+        """The noise of one step, as a constant addition to d(state)/dt."""
+        noise, key = self.noise, self.key
+        assert noise is not None and key is not None
+
+        def force(state: PyTree, input: Any, trial: Array) -> PyTree:
+            trial_key = jax.random.fold_in(jax.random.fold_in(key, step), trial)
+            draws = noise.draw(trial_key, self.net, state, input, dt)
+            white = jax.tree.map(lambda draw: draw * jax.lax.rsqrt(dt), draws)
+            return noise.spread(self.net, state, input)(white)
+
+        trials = jnp.arange(math.prod(self.batch)) if self.only_trial is None else self.only_trial
+        return self._each_trial(force, time, held, states, trials)
+
+    def record(self, states: PyTree) -> PyTree:
+        return jax.vmap(self.observe)(states)
+
+    @property
+    def shortest_tau(self) -> Array:
+        taus = jax.tree.leaves(getattr(self.net, "tau", None)) or [jnp.inf]
+        return functools.reduce(jnp.minimum, map(jnp.min, taus))
+
+    def _each_trial(
+        self, function: Callable[..., Any], time: Array, held: Array, states: PyTree, *extras: Array
+    ) -> PyTree:
+        def flattened(part: Array) -> Array:
+            part = flatten_batch(part, self.batch)
+            return part if self.only_trial is None else part[self.only_trial]
+
+        input = input_at(self.inputs, time, held, ring_axes(self.net))
+        axes = jax.tree.map(lambda part: 0 if part.ndim > 1 else None, input)
+        input = jax.tree.map(lambda part: flattened(part) if part.ndim > 1 else part, input)
+        return jax.vmap(function, (0, axes, *[0] * len(extras)))(states, input, *extras)
+
+    def _checked_field(self, state: PyTree, input: Any) -> PyTree:
+        change = self.net.vector_field(state, input)
+        given, returned = (jax.tree.map(jnp.shape, tree) for tree in (state, change))
+        if returned != given:
+            raise InputError(
+                f"`vector_field` must return the state's shape, {given}, not {returned}."
+            )
+        return jax.tree.map(lambda part, like: jnp.asarray(part, like.dtype), change, state)
+
+
+def assemble(
+    net: Any,
+    initial: PyTree,
+    inputs: Any,
+    noise: AbstractNoise | None,
+    key: PRNGKeyArray | None,
+    observe: Callable[[PyTree], PyTree],
+) -> tuple[System, PyTree]:
+    """The system, and its initial states with all batch axes broadcast and flattened."""
+    zero = jnp.zeros(())
+    input = jax.eval_shape(lambda: input_at(inputs, zero, zero, ring_axes(net)))
+    state_batches, input_batches = (
+        [part.shape[:-1] for part in jax.tree.leaves(tree)] for tree in (initial, input)
+    )
+    try:
+        batch = jnp.broadcast_shapes(*state_batches, *input_batches)
+    except ValueError:
+        raise InputError(
+            f"The batch axes of `initial`, {state_batches}, and of `inputs`, {input_batches}, "
+            "must broadcast together."
+        ) from None
+    if not math.prod(batch):
+        raise InputError(f"There are no trials to run: the batch has shape {batch}.")
+    system = System(prepared(net, math.prod(batch)), inputs, noise, key, observe, batch)
+    return system, jax.tree.map(lambda part: flatten_batch(part, batch), initial)
+
+
+def flatten_batch(array: Array, batch: tuple[int, ...]) -> Array:
+    neurons = array.shape[-1:]
+    return jnp.broadcast_to(array, batch + neurons).reshape(math.prod(batch), *neurons)
+
+
+def ring_axes(net: Any) -> int:
+    weights: Any = getattr(net, "weights", None)
+    return len(weights.slopes()) if is_weights(weights) else 0
+
+
+def peaks(variable: Array) -> Array:
+    """Each trial's largest magnitude, or infinity if it holds a NaN."""
+    magnitudes = jnp.where(jnp.isnan(variable), jnp.inf, jnp.abs(variable))
+    return magnitudes.reshape(len(variable), -1).max(axis=1)
+
+
+def blown_up(states: PyTree) -> Array:
+    return jnp.stack([peaks(part) for part in jax.tree.leaves(states)]).max(axis=0) > BLOW_UP
+
+
+def lengths(states: PyTree) -> Array:
+    """Each trial's Euclidean norm."""
+    parts = [part.reshape(len(part), -1) for part in jax.tree.leaves(states)]
+    return jnp.sqrt(sum(jnp.square(part).sum(axis=1) for part in parts))
+
+
+def per_trial(values: Array, like: Array) -> Array:
+    """`values`, one for each trial, shaped to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
