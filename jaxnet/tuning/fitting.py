@@ -1,0 +1,219 @@
+"""`fit`: gradient descent on any part of any model, in a compiled loop."""
+
+import hashlib
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxnet.checks import as_count, as_key, is_concrete
+from jaxnet.errors import InputError, SolveError
+from jaxnet.progress import progress_bar
+from jaxnet.results import Result
+from jaxnet.tuning.constraints import Constraint
+from jaxnet.tuning.parameters import AnnealedAdam, default_rates, trained_marks
+from jaxnet.tuning.projection import Projection, constrain
+
+Loss = Callable[[Any, PRNGKeyArray], Array]
+
+# The compiled loop returns this often, to move the bar and to hear an interrupt.
+_BURST_SECONDS = 0.25
+_LONGEST_BURST = 4096
+
+
+class Fit(Result):
+    """What `fit` returns.
+
+    Attributes:
+        model: The trained model. Its loss is finite, even if the run stopped early.
+        losses: The loss before each step that was taken.
+        ok: Whether every step was taken.
+        message: Why the run stopped early, or an empty string.
+    """
+
+    model: Any
+    losses: Float[Array, " steps"]
+    ok: bool = eqx.field(static=True)
+    message: str = eqx.field(static=True)
+
+
+def fit(
+    model: Any,
+    loss: Loss,
+    trainable: Callable[[Any], Any] | None = None,
+    steps: int = 1000,
+    optimizer: Any = None,
+    constraints: Constraint | Sequence[Constraint] = (),
+    key: PRNGKeyArray | None = None,
+    *,
+    progress: bool = True,
+) -> Fit:
+    """Lower `loss(model, key)` by gradient descent on the chosen parts of a model.
+
+    Structure survives: a kernel stays a kernel, and sparse weights keep their wiring. If the loss
+    stops being finite, the run ends with a warning and returns the last model whose loss was.
+
+    Args:
+        model: Any pytree: a network, a memory or your own module.
+        loss: Maps the model and a fresh random key to one number.
+        trainable: Picks what is trained, as in `lambda m: (m.weights, m.bias)`. By default, every
+            floating-point array but the neurons' `positions`.
+        steps: The number of updates.
+        optimizer: Any optax optimiser. The default is Adam, with a rate that falls along a cosine
+            from 0.01, or from 0.5 / N for weights that join every pair of N > 50 neurons.
+        constraints: `Dale`, `Mask`, `Symmetric` or `ZeroDiagonal`. Together they hold exactly, from
+            the start and after every step.
+        key: The source of the loss's keys; by default `jax.random.key(0)`.
+        progress: Whether to draw a bar on stderr.
+
+    >>> loss = jn.FixedPointLoss(jnp.array([0.5, 0.75]))
+    >>> net = jn.RateNetwork(np.zeros((2, 2)), bias=np.zeros(2))
+    >>> fitted = jn.fit(net, loss, lambda m: m.bias, steps=1000, progress=False)
+    >>> round(float(fitted.model.bias[1]), 2)  # log(3)
+    1.1
+    """
+    steps = as_count("steps", steps)
+    key = jax.random.key(0) if key is None else as_key(key, "`fit`")
+    if not is_concrete(model, loss, key):
+        raise InputError("`fit` compiles its own loop: call it outside `jit`, `vmap` and `grad`.")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(
+            f"`optimizer` must be an optax optimiser, such as `optax.adam(1e-3)`, "
+            f"not {optimizer!r:.60}."
+        )
+    model, marks = trained_marks(model, trainable)
+    model, marks, projection = constrain(model, marks, constraints)
+    trained, frozen = eqx.partition(model, marks)
+    if optimizer is None:
+        optimizer = AnnealedAdam(default_rates(model, marks), jnp.asarray(steps))
+    problem = _Problem(loss, frozen, projection, optimizer, key, _digest(loss, model, key))
+
+    with progress_bar("Fitting", steps, show=progress) as advance:
+        trained, losses, failure = _descend(problem, trained, steps, advance)
+    if not len(losses):
+        raise SolveError(f"Nothing was trained, because at the start {failure}.")
+    message = ""
+    if failure:
+        message = (
+            f"`fit` stopped: at step {len(losses)} of {steps}, {failure}. The model returned is "
+            "the last one with a finite loss. Lower the learning rate, or clip the gradient."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return Fit(eqx.combine(trained, frozen), jnp.asarray(losses[:steps]), not failure, message)
+
+
+class _Problem(eqx.Module):
+    loss: Loss
+    frozen: Any
+    projection: Projection
+    optimizer: Any
+    key: PRNGKeyArray
+    digest: bytes = eqx.field(static=True)
+
+
+class _State(NamedTuple):
+    trained: Any
+    last_good: Any
+    optimizer: Any
+    step: Array  # how many models have had a finite loss
+    finite: Array
+
+
+def _digest(loss: Loss, model: Any, key: PRNGKeyArray) -> bytes:
+    """Check the loss, and tell it from its earlier self.
+
+    `jit` knows a function by its identity, so without this a second fit would use the data that
+    the function's globals held during the first.
+    """
+    if not callable(loss):
+        raise InputError(f"`loss` must be a function of (model, key), not {loss!r:.60}.")
+    arrays, rest = eqx.partition((loss, model), eqx.is_array)
+
+    def evaluate(arrays: Any, key: PRNGKeyArray) -> Array:
+        loss, model = eqx.combine(arrays, rest)
+        value = loss(model, key)
+        if not eqx.is_inexact_array(value) or value.shape or jnp.iscomplexobj(value):
+            raise InputError(f"`loss` must return one real number, not {value!r:.80}.")
+        return value
+
+    return hashlib.sha256(jax.jit(evaluate).lower(arrays, key).as_text().encode()).digest()
+
+
+def _descend(
+    problem: _Problem, trained: Any, steps: int, advance: Callable[[int], None]
+) -> tuple[Any, np.ndarray, str]:
+    """The last good parameters, every finite loss, and what went wrong, if anything did."""
+    state, losses, failure = _start(problem, trained), [np.zeros(0, np.float32)], ""
+    done, burst, longest = 0, 1, _LONGEST_BURST
+    # One evaluation more than there are steps, so that the final model is checked too.
+    while done <= steps and not failure:
+        count, began = min(burst, steps + 1 - done), time.perf_counter()
+        try:
+            state, values = jax.block_until_ready(_run(problem, state, np.asarray(count, np.int32)))
+        except (eqx.EquinoxRuntimeError, jax.errors.JaxRuntimeError) as error:
+            # A simulation inside the loss raised. Replay singly, to find the step at fault.
+            failure = f"the loss raised an error ({_reason(error)})" if count == 1 else ""
+            burst = longest = 1
+            continue
+        reached = int(state.step)
+        losses.append(np.asarray(values)[: reached - done])
+        advance(min(reached, steps) - done)
+        done, failure = reached, "" if state.finite else "the loss or a parameter was not finite"
+        burst = int(np.clip(count * _BURST_SECONDS / (time.perf_counter() - began), 1, longest))
+    return state.last_good, np.concatenate(losses), failure
+
+
+def _reason(error: Exception) -> str:
+    """The message inside a runtime error, without the traceback around it."""
+    return str(error).rpartition("RuntimeError: ")[2].strip().partition("\n")[0].rstrip(".")
+
+
+@eqx.filter_jit
+def _start(problem: _Problem, trained: Any) -> _State:
+    trained = problem.projection(trained)
+    state = _State(trained, trained, problem.optimizer.init(trained), jnp.int32(0), jnp.bool(True))
+    # A weak type would turn strong in the first burst, and compile the loop again.
+    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.asarray(leaf).dtype), state)
+
+
+@eqx.filter_jit
+def _run(problem: _Problem, start: _State, count: Array) -> tuple[_State, Array]:
+    """Take up to `count` steps, and return their losses in a buffer of fixed length."""
+
+    def unfinished(carry: tuple[_State, Array]) -> Array:
+        return carry[0].finite & (carry[0].step < start.step + count)
+
+    def step(carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        state, values = carry
+        following, value = _step(problem, state)
+        return following, values.at[state.step - start.step].set(value.astype(values.dtype))
+
+    return lax.while_loop(unfinished, step, (start, jnp.zeros(_LONGEST_BURST)))
+
+
+def _step(problem: _Problem, state: _State) -> tuple[_State, Array]:
+    key = jax.random.fold_in(problem.key, state.step)
+
+    def objective(trained: Any) -> Array:
+        return problem.loss(eqx.combine(trained, problem.frozen), key)
+
+    value, gradient = jax.value_and_grad(objective)(state.trained)
+    # An optimiser that rescales entries must not see directions that it can't take.
+    gradient = problem.projection.direction(gradient)
+    updates, memory = optax.with_extra_args_support(problem.optimizer).update(
+        gradient, state.optimizer, state.trained, value=value, grad=gradient, value_fn=objective
+    )
+    moved = problem.projection(optax.apply_updates(state.trained, updates))
+    finite = jnp.stack(
+        [jnp.isfinite(x).all() for x in jax.tree.leaves((value, state.trained))]
+    ).all()
+    last_good = optax.tree.where(finite, state.trained, state.last_good)
+    return _State(moved, last_good, memory, state.step + finite, finite), value

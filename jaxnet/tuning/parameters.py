@@ -1,0 +1,91 @@
+"""Which of a model's numbers are trained, and how fast by default."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from jaxnet.errors import InputError
+from jaxnet.weights.circulant import Circulant, Harmonics
+from jaxnet.weights.matrices import Dense
+
+_RATE = 0.01
+# A drift loss is tiny, and its gradient far below Adam's usual 1e-8.
+_ADAM = optax.scale_by_adam(b2=0.99, eps=1e-16)
+
+
+class AnnealedAdam(eqx.Module):
+    """Adam with a rate for each array that falls along a cosine. New rates compile nothing."""
+
+    rates: Any
+    steps: Array
+
+    def init(self, params: Any) -> Any:
+        return _ADAM.init(params)
+
+    def update(self, gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        decay = (1 + jnp.cos(jnp.pi * state.count / self.steps)) / 2
+        direction, state = _ADAM.update(gradient, state)
+        return jax.tree.map(lambda way, rate: -decay * rate * way, direction, self.rates), state
+
+
+def default_rates(model: Any, marks: Any) -> Any:
+    """A learning rate for each trained array. N synapses that move together move a drive N-fold."""
+
+    def is_all_to_all(node: Any) -> bool:
+        return isinstance(node, Dense | Circulant | Harmonics)
+
+    def rates(node: Any) -> Any:
+        rate = min(_RATE, 0.5 / node.shape[1]) if is_all_to_all(node) else _RATE
+        return jax.tree.map(lambda _: jnp.asarray(rate, float), node)
+
+    return eqx.filter(jax.tree.map(rates, model, is_leaf=is_all_to_all), marks)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Slot:
+    index: int
+
+
+def trained_marks(model: Any, trainable: Callable[[Any], Any] | None) -> tuple[Any, Any]:
+    """The model with its trained numbers as arrays, and a tree that is true at each of them."""
+    named, structure = jax.tree.flatten_with_path(model)
+    leaves = [leaf for _, leaf in named]
+    if trainable is None:
+        positions = (jax.tree_util.GetAttrKey("positions"),)
+        chosen = {index for index, (path, _) in enumerate(named) if path[-1:] != positions}
+    else:
+        chosen = _chosen(trainable, structure.unflatten(map(_Slot, range(len(leaves)))))
+    marks = [
+        index in chosen and (eqx.is_inexact_array(leaf) or isinstance(leaf, float))
+        for index, leaf in enumerate(leaves)
+    ]
+    if not any(marks):
+        raise InputError(
+            "There is nothing to train: `trainable` must pick floating-point arrays of the model, "
+            "not integers, functions or static fields."
+        )
+    leaves = [
+        jnp.asarray(leaf, jnp.result_type(leaf)) if mark else leaf
+        for leaf, mark in zip(leaves, marks, strict=True)
+    ]
+    return structure.unflatten(leaves), structure.unflatten(marks)
+
+
+def _chosen(trainable: Callable[[Any], Any], slots: Any) -> set[int]:
+    advice = (
+        "`trainable` must pick stored fields of the model, as `lambda m: (m.weights, m.bias)` "
+        "does, and compute nothing from them"
+    )
+    try:
+        picked = jax.tree.leaves(trainable(slots))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{advice}. It raised {type(error).__name__}: {error}") from error
+    if not all(isinstance(slot, _Slot) for slot in picked):
+        raise InputError(f"{advice}. A static field can't be trained.")
+    return {slot.index for slot in picked}
