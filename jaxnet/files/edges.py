@@ -10,7 +10,7 @@ import scipy.sparse
 from jaxnet.errors import InputError
 from jaxnet.files.cells import identify
 from jaxnet.files.reading import listed
-from jaxnet.files.tables import Body, Table, is_number, is_value
+from jaxnet.files.tables import Body, Table, is_number, is_value, tidy
 
 _CELL = "(neuron|cell|node|body|root|ptroot|skeleton)?(id|name|label|index|idx)?"
 _PRE = "(pre|presyn|presynaptic|source|src|from|sender|sending|origin|upstream)"
@@ -90,6 +90,11 @@ def read_edges(
 def _key(name: object) -> str:
     """A column's name without its case, punctuation and unit."""
     return re.sub(r"\(.*\)|\[.*\]|[\W_]", "", str(name).casefold())
+
+
+def _value(cell: object) -> str:
+    """A keyword or a whole number, however it was typed."""
+    return re.sub(r"\.0*$", "", tidy(cell).casefold())
 
 
 def _matching(header: list[str], pattern: re.Pattern[str]) -> list[int]:
@@ -186,7 +191,7 @@ def _choose_rows(body: Body, layout: Layout, where: Mapping[str, Any]) -> None:
         name = header[column] if column < len(header) else column
         is_type = _TYPE.fullmatch(_key(name))
         if is_type or body.is_text(column):
-            kinds = {kind.casefold(): kind for kind in body.names(column)[1] if kind}
+            kinds = {_value(kind): kind for kind in body.names(column)[1] if kind}
             if len(kinds) > 1 and (is_type or any(map(_ELECTRICAL.fullmatch, kinds))):
                 raise InputError(
                     f"It mixes the synapse types {listed(sorted(kinds.values()))}. Pick one, as in "
@@ -196,9 +201,9 @@ def _choose_rows(body: Body, layout: Layout, where: Mapping[str, Any]) -> None:
 
 def _rows_with(body: Body, column: int, name: object, values: Any) -> np.ndarray:
     (codes,), texts = body.names(column)
-    folded = [text.casefold() for text in texts]
+    folded = list(map(_value, texts))
     values = [values] if isinstance(values, str) or not np.iterable(values) else values
-    wanted = [str(value).strip().casefold() for value in values]
+    wanted = list(map(_value, values))
     if absent := sorted(set(wanted) - set(folded)):
         raise InputError(
             f"`where` asks for {listed(absent)}, but {name!r} has {listed(sorted(texts[:-1]))}."
@@ -219,7 +224,7 @@ def _first_end(body: Body, layout: Layout, rows: str | None) -> str:
     keys = list(map(_key, layout.header))
     if set(_WORMATLAS) <= set(keys):
         # In WormAtlas's tables the type says whether Neuron 1 sends or receives.
-        types = {kind.upper() for kind in body.names(keys.index("type"))[1] if kind}
+        types = {_value(kind).upper() for kind in body.names(keys.index("type"))[1] if kind}
         if types <= {"S", "SP", "EJ", "NMJ"}:
             return "pre"
         if types <= {"R", "RP", "EJ"}:

@@ -8,6 +8,7 @@ import io
 import itertools
 import lzma
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -37,12 +38,13 @@ class Table:
 
     def first_row(self) -> int:
         """The first row below any title, comments and blank rows."""
-        filled = [0 if row and row[0][:1] == "#" else sum(map(bool, row)) for row in self.head]
+        comment = re.compile("#$" if self.separator == " " else "# ")
+        filled = [0 if row and comment.match(row[0]) else sum(map(bool, row)) for row in self.head]
         # A header may leave its corner empty; a title with commas may be wider than the table.
         counts = [count for count in filled if count] or [0]
         wide = max(2, max(counts[len(counts) // 2 :]) - 1)
         for index, row in enumerate(self.head):
-            text = any(cell and not is_number(cell) for cell in row)
+            text = not all(map(is_value, row))
             if filled[index] >= (wide if text else 1):
                 return index
         raise InputError("It holds no table with columns separated by , ; | tabs or spaces.")
@@ -110,7 +112,7 @@ class Body:
         codes, distinct = pd.factorize(
             np.concatenate([np.asarray(cells[c], dtype) for c in columns])
         )
-        stripped = [str(text).strip() or None for text in distinct.tolist()]
+        stripped = [tidy(text) or None for text in distinct.tolist()]
         merged, distinct = pd.factorize(np.array([*stripped, None], object))
         return (merged % (len(distinct) + 1))[codes].reshape(len(columns), -1), [*distinct, ""]
 
@@ -124,7 +126,7 @@ class Body:
 
         cells = self._text.loc[cells.index, list(columns)].to_numpy(object, na_value="")
         codes, distinct = pd.factorize(cells.ravel())
-        texts = [text.strip().replace("\u2212", "-").lower() for text in distinct]
+        texts = [tidy(text).replace("\u2212", "-").lower() for text in distinct]
 
         def describe(index: int) -> str:
             row, column = divmod(int(np.argmax(codes == index)), len(columns))
@@ -147,6 +149,11 @@ class Body:
     @cached_property
     def _text(self) -> pd.DataFrame:
         return self._table.read(self._start, True)
+
+
+def tidy(cell: object) -> str:
+    """A cell's text without its padding, and with one spelling for each accent and space."""
+    return unicodedata.normalize("NFKC", str(cell)).strip()
 
 
 def is_number(cell: str) -> bool:
@@ -192,7 +199,8 @@ def _open_sheet(path: Path, name: str | None, decimal: str | None) -> Table:
 
         names = list(map(str, book.sheet_names))
         used = [key for key in names if name is None and not sheet(key, 100).empty]
-        cells = sheet(reading.choose(name, names, used, "sheet with data")).map(str.strip)
+        cells = sheet(reading.choose(name, names, used, "sheet with data"))
+    cells = cells.fillna("#ERROR").map(tidy)  # pandas reads a failed formula as NaN
 
     def read(start: int, as_text: bool) -> pd.DataFrame:
         return cells[start:].reset_index(drop=True).replace("", None)
@@ -238,7 +246,7 @@ def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
     if separator == " ":
         lines = [line.strip().replace("\t", " ") for line in lines]
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
+    return [list(map(tidy, row)) for row in rows]
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -277,7 +285,7 @@ def _as_number(text: str, mark: str) -> float:
         return np.nan
     if text in ("true", "false"):
         return float(text == "true")
-    for group in "'\u2019 \xa0\u202f" + ("," if mark == "." else "."):
+    for group in "'\u2019 " + ("," if mark == "." else "."):
         if group in text:
             if not re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{mark}]\d*)?", text):
                 raise ValueError(text)
