@@ -14,6 +14,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxnet.dynamics.inputs import input_at
 from jaxnet.dynamics.noise import AbstractNoise
 from jaxnet.errors import InputError
+from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.base import is_weights
 from jaxnet.weights.prepared import prepared
 
@@ -43,6 +44,10 @@ class System:
     only_trial: Array | None = None
 
     def field(self, time: Array, held: Array, states: PyTree) -> PyTree:
+        if (
+            type(self.net) is RateNetwork
+        ):  # takes a batch whole, which sparse weights are faster for
+            return self._checked_field(states, self._input(time, held))
         return self._each_trial(self._checked_field, time, held, states)
 
     def random_force(
@@ -72,14 +77,19 @@ class System:
     def _each_trial(
         self, function: Callable[..., Any], time: Array, held: Array, states: PyTree, *extras: Array
     ) -> PyTree:
+        input = self._input(time, held)
+        axes = jax.tree.map(lambda part: 0 if part.ndim > 1 else None, input)
+        return jax.vmap(function, (0, axes, *[0] * len(extras)))(states, input, *extras)
+
+    def _input(self, time: Array, held: Array) -> PyTree:
+        """The input, with a leading axis of trials on each part that differs between them."""
+
         def flattened(part: Array) -> Array:
             part = flatten_batch(part, self.batch)
             return part if self.only_trial is None else part[self.only_trial]
 
         input = input_at(self.inputs, time, held, ring_axes(self.net))
-        axes = jax.tree.map(lambda part: 0 if part.ndim > 1 else None, input)
-        input = jax.tree.map(lambda part: flattened(part) if part.ndim > 1 else part, input)
-        return jax.vmap(function, (0, axes, *[0] * len(extras)))(states, input, *extras)
+        return jax.tree.map(lambda part: flattened(part) if part.ndim > 1 else part, input)
 
     def _checked_field(self, state: PyTree, input: Any) -> PyTree:
         change = self.net.vector_field(state, input)

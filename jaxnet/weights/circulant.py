@@ -1,9 +1,9 @@
 """Weights that depend only on the distance around a ring or torus."""
 
-import functools
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
@@ -12,10 +12,13 @@ from jaxnet.checks import as_count, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.weights.base import AbstractWeights, Product
 from jaxnet.weights.matrices import as_entries
-from jaxnet.weights.products import matmul
+from jaxnet.weights.products import matmul, thin_product
 
 # With more harmonics than this, an FFT is cheaper than two thin products.
 _MOST_HARMONICS = 24
+# Longer rings are cut into rows.
+_LONGEST_WAVES = 2**14
+_ROW = 2**10
 
 
 class Circulant(AbstractWeights):
@@ -115,12 +118,10 @@ class Harmonics(AbstractWeights):
         return Harmonics(self.size, self.cosines, -self.sines)
 
     def product(self, trials: int) -> Product:
-        basis = _waves(self.size, len(self.cosines)).astype(self.cosines.dtype)
-        count = len(self.cosines)
-        cos, sin = basis[:count], np.insert(basis[count:], 0, 0, axis=0)
-        a, b = self.cosines[:, None], self.sines[:, None]
-        left = jnp.concatenate([a * cos + b * sin, (a * sin - b * cos)[1:]])
-        return lambda rates: matmul(matmul(rates, basis.T), left)
+        if self.size > _LONGEST_WAVES:
+            return lambda rates: _tiled_product(rates, self.cosines, self.sines)
+        factors = _factors(self.size, self.cosines, self.sines)
+        return lambda rates: harmonic_product(rates, *factors, self.cosines, self.sines)
 
     def scaled(self, factor: Array) -> "Harmonics":
         return Harmonics(self.size, factor * self.cosines, factor * self.sines)
@@ -159,7 +160,38 @@ def cheapest_circulant(kernel: Any) -> Circulant | Harmonics:
     return Harmonics(size, series.real, sines)
 
 
-@functools.lru_cache(maxsize=8)
-def _waves(size: int, count: int) -> np.ndarray:
-    angles = np.outer(np.arange(count), np.arange(size)) * (2 * np.pi / size)
-    return np.concatenate([np.cos(angles), np.sin(angles[1:])])
+@jax.jit
+def harmonic_product(
+    rates: Array, left: Array, right: Array, cosines: Array, sines: Array
+) -> Array:
+    """A thin product that also carries its coefficients, for the fused kernel to find by name."""
+    return thin_product(rates, left, right)
+
+
+def waves(size: int, count: int, positions: np.ndarray) -> np.ndarray:
+    """`exp(i k x)` for the first `count` wave numbers k, at some of a ring's `size` positions."""
+    return np.exp(2j * np.pi / size * np.outer(np.arange(count), positions))
+
+
+def _factors(size: int, cosines: Array, sines: Array) -> tuple[Array, Array]:
+    """The weights as a low-rank pair, by the formulas for the cosine and sine of a difference."""
+    table = waves(size, len(cosines), np.arange(size))
+    cos, sin = (jnp.asarray(part, cosines.dtype) for part in (table.real, table.imag))
+    a, b = cosines[:, None], sines[:, None]
+    return jnp.vstack([a * cos + b * sin, (a * sin - b * cos)[1:]]), jnp.vstack([cos, sin[1:]])
+
+
+def _tiled_product(rates: Array, cosines: Array, sines: Array) -> Array:
+    """Lay a long ring out in rows, so that each angle is its row's plus its column's.
+
+    The tables of waves then stay small, and so do the sums, which keeps them accurate.
+    """
+    *batch, size = rates.shape
+    across = waves(size, len(cosines), np.arange(_ROW))
+    across = jnp.asarray(np.vstack([across.real, -across.imag]), rates.dtype)
+    down = jnp.asarray(waves(size, len(cosines), np.arange(0, size, _ROW)).T)
+    padded = jnp.pad(rates, [(0, 0)] * len(batch) + [(0, -size % _ROW)])
+    by_row = jax.lax.complex(*jnp.split(matmul(padded.reshape(*batch, -1, _ROW), across.T), 2, -1))
+    modes = (by_row * down.conj()).sum(axis=-2, keepdims=True) * (cosines - 1j * sines) * down
+    received = matmul(jnp.concatenate([modes.real, modes.imag], axis=-1), across)
+    return received.reshape(*batch, -1)[..., :size]

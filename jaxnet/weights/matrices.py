@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from jaxnet.checks import as_floats
 from jaxnet.errors import InputError
 from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.products import dense_product, matmul
+from jaxnet.weights.products import dense_product, matmul, thin_product
 
 
 def as_weights(weights: Any) -> AbstractWeights:
@@ -122,8 +122,8 @@ class LowRank(AbstractWeights):
         return LowRank(self.right, self.left)
 
     def product(self, trials: int) -> Product:
-        left = self.left.T
-        return lambda rates: matmul(matmul(rates, self.right), left)
+        left, right = self.left.T, self.right.T
+        return lambda rates: thin_product(rates, left, right)
 
     def scaled(self, factor: Array) -> "LowRank":
         return LowRank(factor * self.left, self.right)
@@ -181,11 +181,23 @@ class Sparse(AbstractWeights):
         return transposed
 
     def product(self, trials: int) -> Product:
-        def multiply(rates: Array) -> Array:
-            arriving = self.values * rates[self.columns]
-            return jax.ops.segment_sum(arriving, self.rows, self.shape[0], indices_are_sorted=True)
+        from jax.experimental.sparse import BCSR  # slow to import
 
-        return jnp.vectorize(multiply, signature="(j)->(i)")
+        (height, width), rows = self.shape, self.rows
+        starts = jnp.append(0, jnp.bincount(rows, length=height).cumsum()).astype(rows.dtype)
+        compressed = BCSR((self.values, self.columns, starts), shape=self.shape)
+
+        def multiply(rates: Array) -> Array:
+            batch = rates.reshape(-1, width)
+            if len(batch) > 1 and self.values.size:
+                # Reads each synapse once for all trials, and is ten times faster for it.
+                received = (compressed @ batch.T).T
+            else:
+                arriving = self.values[:, None] * batch.T[self.columns]
+                received = jax.ops.segment_sum(arriving, rows, height, indices_are_sorted=True).T
+            return received.reshape(*rates.shape[:-1], height)
+
+        return multiply
 
     def scaled(self, factor: Array) -> "Sparse":
         return eqx.tree_at(lambda weights: weights.values, self, factor * self.values)

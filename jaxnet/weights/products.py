@@ -5,14 +5,28 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.weights.base import Product
+from jaxnet.weights.base import Product, total
 
 # float16 has 11 significant bits, so the low half starts this far below the high one.
 _HALF_SHIFT = 2.0**11
+_FEW_MODES = 5
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.matmul(a, b, precision="highest")
+
+
+@jax.jit
+def thin_product(rates: Array, left: Array, right: Array) -> Array:
+    """`left.T @ right @ r`, for factors of shape (R, N). The fused kernel knows it by name."""
+    if len(left) > _FEW_MODES:
+        return matmul(matmul(rates, right.T), left)
+    # Written as sums, a few modes fuse with the work around them. A CPU prefers one product.
+    if jax.default_backend() == "cpu":
+        amplitudes = jnp.unstack(matmul(rates, right.T), axis=-1)
+    else:
+        amplitudes = [(rates * mode).sum(axis=-1) for mode in right]
+    return total(size[..., None] * mode for size, mode in zip(amplitudes, left, strict=True))
 
 
 def dense_product(matrix: Array, trials: int) -> Product:
