@@ -1,5 +1,6 @@
 """Fixed steps: a lean loop for plain runs, and a checkpointed one when derivatives are taken."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
+from jaxnet.dynamics.fused.program import Unsupported
 from jaxnet.dynamics.schedule import Chunks, Clock, Schedule
 from jaxnet.dynamics.solvers import take_step
 from jaxnet.dynamics.system import Status, System, blown_up, lengths
@@ -27,6 +29,7 @@ class _Stepper(eqx.Module):
     step: Traced
     observe: Traced
     schedule: Schedule
+    fused: bool = eqx.field(static=True)
 
     def record(self, states: PyTree, index: Array, offset: Array | None) -> PyTree:
         """Observe the states `offset` after the start of a step."""
@@ -43,6 +46,7 @@ def integrate_fixed(
     *,
     solver: diffrax.AbstractSolver,
     reversible: bool,
+    fused: bool,
 ) -> tuple[PyTree, PyTree, Array]:
     """What was recorded (trials first), the final states, and each trial's status.
 
@@ -63,7 +67,7 @@ def integrate_fixed(
         return take_step(solver, field, states, clock.dt)
 
     last = schedule.clock_at(schedule.total)
-    stepper = _Stepper(trace(step, initial, last), trace(system.record, initial), schedule)
+    stepper = _Stepper(trace(step, initial, last), trace(system.record, initial), schedule, fused)
     if chunks is not None:
         recorded, final = _run(stepper, initial, chunks)
     else:
@@ -147,6 +151,13 @@ def _advance(stepper: _Stepper, states: PyTree, start: Array, stop: Array) -> Py
         states, start = carry
         stretch = schedule.stretch_of(start)
         end = jnp.minimum(stop, schedule.first_steps[stretch + 1])
+        if stepper.fused:
+            # Pallas is slow to import, and only this path needs it.
+            from jaxnet.dynamics.fused.kernel import fused_steps
+
+            with contextlib.suppress(Unsupported):
+                clock = schedule.clock(start, stretch)
+                return fused_steps(stepper.step, states, clock, end - start), end
 
         def step(index: Array, states: PyTree) -> PyTree:
             return stepper.step(states, schedule.clock(index, stretch))

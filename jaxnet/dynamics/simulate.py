@@ -81,6 +81,7 @@ def simulate(
     *,
     tolerance: float | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
+    fused: bool = False,
 ) -> Run:
     """Integrate `d(state)/dt = net.vector_field(state, input)` for a batch of trials.
 
@@ -103,6 +104,8 @@ def simulate(
         tolerance: The relative error of an adaptive step: 1e-6 in float32 and 1e-9 in float64.
         adjoint: How diffrax differentiates adaptive steps. Forward mode through an already
             jitted or vmapped function needs `diffrax.ForwardMode()`.
+        fused: Take fixed steps inside one GPU kernel where it applies. The kernel has not yet been
+            checked on a GPU, so compare one run with and without it.
 
     >>> net = jn.RateNetwork(jnp.zeros((3, 3)), gain=jnp.tanh, tau=2.0)
     >>> run = jn.simulate(net, jnp.ones((5, 3)), duration=2.0)
@@ -148,7 +151,7 @@ def simulate(
         chunks = plan_chunks(schedule) if adjoint and is_concrete(schedule) else None
         reversible = adjoint is not None and not isinstance(adjoint, diffrax.ForwardMode)
         integrate = eqx.Partial(
-            integrate_fixed, schedule=schedule, chunks=chunks, reversible=reversible
+            integrate_fixed, schedule=schedule, chunks=chunks, reversible=reversible, fused=fused
         )
 
     run = _solve(problem, times, integrate, solver)
