@@ -3,9 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike
 
 from jaxnet.checks import as_count, as_floats, as_positive, is_concrete
+from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.gains import DivisiveNormalisation
 from jaxnet.networks.rate import RateNetwork
@@ -75,3 +76,25 @@ def gaussian_ring(
     weights = cheapest_circulant(profile) * as_floats("strength", strength)
     gain = DivisiveNormalisation(inhibition)
     return RateNetwork(weights, gain, tau=tau, form="voltage", positions=angles)
+
+
+def cue(net: RateNetwork, angle: ArrayLike, width: ArrayLike = 0.5) -> Array:
+    """An input that peaks at 1 for the neurons that prefer `angle`: `exp(-d^2 / (2 width^2))`.
+
+    `angle` is (...), or (..., 2) on a torus, and the result is (..., N).
+
+    >>> jn.cue(jn.ring(4), jnp.pi, width=1.0).round(2).tolist()[2]
+    1.0
+    """
+    angle, width = as_floats("angle", angle), as_positive("width", width)
+    positions = ring_positions(net.size) if net.positions is None else net.positions
+    rows = positions.shape[:-1]
+    if rows and angle.shape[-1:] != rows:
+        raise InputError(
+            f"`angle` must have shape (..., {rows[0]}), one for each row of `net.positions`, not "
+            f"{angle.shape}. To cue one of several maps, pass `single_map(net, index)`."
+        )
+    offset = positions - angle[..., None]
+    # Rounding wraps an angle several times faster than a remainder does.
+    squared = jnp.square(offset - 2 * np.pi * jnp.round(offset * (0.5 / np.pi)))
+    return jnp.exp((squared.sum(axis=-2) if rows else squared) * (-0.5 / width**2))

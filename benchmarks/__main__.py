@@ -1,0 +1,51 @@
+"""Run the benchmarks: check that the answers agree, time them, and judge the targets."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.report import Row, write_docs
+
+MODULES = ("ceilings", "recall", "capacity", "rates", "attractors", "tuning", "linear", "balanced")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("modules", nargs="*", default=MODULES, help=f"any of {', '.join(MODULES)}")
+    parser.add_argument("--only", default="", help="run the jobs whose names contain this text")
+    parser.add_argument("--full", action="store_true", help="add the jobs that take minutes")
+    parser.add_argument("--out", type=Path, default=Path("jaxnet-results/benchmarks"))
+    parser.add_argument("--docs", action="store_true", help="put all results under --out in docs/")
+    options = parser.parse_args()
+
+    # Several processes share the GPU, so none may claim all of its memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    from benchmarks.measure import run_module
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    measured: list[Row] = []
+    for name in options.modules:
+        # A process each, so that no module starts with another's compilations or memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            rows = process.submit(run_module, name, options.only, options.full).result()
+        path = options.out / f"{name}.json"
+        kept = {row["job"]: row for row in (_read(path) if options.only else []) + rows}
+        path.write_text(json.dumps(list(kept.values()), indent=1))
+        measured += rows
+    if options.docs:
+        rows = [row for name in MODULES for row in _read(options.out / f"{name}.json")]
+        write_docs(rows, Path(__file__).parents[1] / "docs")
+    if missed := [row["job"] for row in measured if not row["met"]]:
+        sys.exit("Missed: " + "; ".join(missed))
+
+
+def _read(path: Path) -> list[Row]:
+    return json.loads(path.read_text()) if path.exists() else []
+
+
+if __name__ == "__main__":
+    main()

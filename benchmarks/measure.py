@@ -1,0 +1,70 @@
+"""One benchmark, turned into a row of results."""
+
+import importlib
+import math
+import platform
+import sys
+from pathlib import Path
+
+import jax
+import psutil
+
+from benchmarks.harness import ON_GPU, Figure, Job, Timing, disagreement, is_available, time_call
+from benchmarks.report import Row, as_lines
+
+
+def run_module(name: str, only: str, full: bool) -> list[Row]:
+    rows = []
+    for case in importlib.import_module(f"benchmarks.{name}").jobs(full):
+        if only in case.name:
+            rows.append(measure(case) | {"module": name, "machine": describe_machine()})
+            print(*as_lines(rows[-1]), sep="\n", flush=True)
+    return rows
+
+
+def measure(case: Job | Figure) -> Row:
+    if isinstance(case, Figure):
+        value = float(case.measure())
+        met = bool(case.at_least <= value <= case.at_most)
+        return {
+            "job": case.name,
+            "value": value,
+            "range": [case.at_least, case.at_most],
+            "met": met,
+        }
+
+    ours, rivals = time_call(case.prepare()), []
+    for name, rival in case.rivals.items():
+        if not is_available(rival):
+            print(f"Skipping {name}: `pip install '.[peers]'` brings it.", file=sys.stderr)
+            continue
+        theirs = time_call(rival.prepare())
+        error = disagreement(ours.answer, theirs.answer)
+        if not error <= case.tolerance:
+            raise RuntimeError(f"{case.name}: {name} gives another answer, off by {error:.1e}.")
+        ratio = theirs.warm_seconds / ours.warm_seconds
+        rivals.append(
+            {"name": name, "ratio": ratio, "must": rival.must, "goal": rival.goal} | _costs(theirs)
+        )
+    met = (
+        ours.warm_seconds <= (case.within_seconds or math.inf)
+        and ours.peak_bytes <= (case.within_bytes or math.inf)
+        and all(rival["ratio"] >= (rival["must"] or 0) for rival in rivals)
+    )
+    limits = {"within_seconds": case.within_seconds, "within_bytes": case.within_bytes}
+    return {"job": case.name, "rivals": rivals, "met": met} | limits | _costs(ours)
+
+
+def describe_machine() -> str:
+    if ON_GPU:
+        device = jax.devices()[0].device_kind
+    else:
+        info = Path("/proc/cpuinfo")
+        lines = info.read_text().splitlines() if info.exists() else []
+        models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
+        device = f"{psutil.cpu_count()} cores of {next(models, platform.processor())}"
+    return f"{device}, jax {jax.__version__}, Python {platform.python_version()}"
+
+
+def _costs(timing: Timing) -> Row:
+    return {"warm": timing.warm_seconds, "first": timing.first_seconds, "bytes": timing.peak_bytes}
