@@ -1,6 +1,7 @@
 """`jaxnet capacity`: how many patterns a memory holds, beside theory."""
 
 import math
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,7 +17,6 @@ from jaxnet.cli.common import (
     Seed,
     announce_device,
     join,
-    note,
     output_folder,
     parse_list,
     print_table,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def capacity(
     sizes: Annotated[
         str | None,
-        Option(metavar="N,...", help="Numbers of neurons.  [default: 500,1000,2000,4000 for Hebb]"),
+        Option(metavar="N,...", help="Numbers of neurons.  [default: 1000 to 3000 for Hebb]"),
     ] = None,
     loads: Annotated[
         str | None,
@@ -116,11 +116,11 @@ def _against_load(options: dict[str, Any], out: Path | None, as_json: bool) -> N
 
     import jaxnet as jn
 
-    folder = _folder(out, "capacity", options, free=("sizes", "loads", "samples", "criterion"))
+    cells, folder = _folders(out, "capacity", options, ("sizes", "loads", "samples", "criterion"))
     if options.get("rule") == "margin":
         options["rule"] = jn.margin_rule
     announce_device()
-    data = jn.capacity(out=folder, **options)
+    data = jn.capacity(out=cells, **options)
     if jax.process_index() != 0:
         return
 
@@ -134,8 +134,9 @@ def _against_load(options: dict[str, Any], out: Path | None, as_json: bool) -> N
     )
     for draw, ax in zip(panels, axes, strict=True):
         draw(data, ax)
-    figure.suptitle(title.replace("\n", " "), fontsize="medium", parse_math=False, wrap=True)
-    _save(folder, "capacity", data, figure)
+    figure.suptitle(title, fontsize="medium", parse_math=False)
+    save_results(folder, "capacity", data, figure)
+    _require_complete(data, cells)
 
 
 def _against_coding_level(
@@ -158,34 +159,40 @@ def _against_coding_level(
 
     import jaxnet as jn
 
-    folder = _folder(out, "sparse-capacity", options, free=("samples",))
+    request = {"levels": levels, "backgrounds": backgrounds, **options}
+    cells, folder = _folders(out, "sparse-capacity", request, ("levels", "backgrounds", "samples"))
     announce_device()
-    data = jn.sparse_capacity(levels, backgrounds, out=folder, **options)
+    data = jn.sparse_capacity(levels, backgrounds, out=cells, **options)
     if jax.process_index() == 0:
         title = f"Sparse memory of {data.attrs['size']:,} neurons, at the best threshold."
         print_table(_coding_rows(data, rounded=not as_json), as_json=as_json, title=title)
-        _save(folder, "sparse_capacity", data, jn.plot.sparse_capacity(data).figure)
+        save_results(folder, "sparse_capacity", data, jn.plot.sparse_capacity(data).figure)
+        _require_complete(data, cells)
 
 
-def _folder(out: Path | None, name: str, options: dict[str, Any], free: tuple[str, ...]) -> Path:
-    """Runs that differ only in the `free` options share their cells, and so a default folder."""
-    return output_folder(out, name, **{key: options[key] for key in options.keys() - set(free)})
+def _folders(
+    out: Path | None, name: str, options: dict[str, Any], extendable: tuple[str, ...]
+) -> tuple[Path, Path]:
+    """Where the cells go, and where the results do: both in `out`, if it is given.
+
+    Otherwise runs that differ only in `extendable` options share cells, but not results.
+    """
+    fixed = {key: value for key, value in options.items() if key not in extendable}
+    return output_folder(out, f"cells/{name}", **fixed), output_folder(out, name, **options)
 
 
-def _save(folder: Path, name: str, data: "xr.Dataset", figure: Any) -> None:
-    note(f"Wrote {folder / name}.nc")
-    save_results(folder, name, figure=figure)
+def _require_complete(data: "xr.Dataset", cells: Path) -> None:
     if failed := int((data["failure"] != "").sum()):
-        raise SolveError(f"{failed} cells failed; see {folder / 'failures'}. Run again to retry.")
+        raise SolveError(f"{failed} cells failed; see {cells / 'failures'}. Run again to retry.")
 
 
 def _title(data: "xr.Dataset") -> str:
     about = data.attrs
     names = ("rule", "degree", "coding_level", "threshold", "inputs", "update")
-    settings = [f"{name} {str(about[name]).split()[0]}" for name in names if name in about]
+    settings = [f"{name} = {str(about[name]).split()[0]}" for name in names if name in about]
     end = f"above {about['criterion']:g}" if about["criterion"] < 1 else "of exactly 1"
     return (
-        f"{about['memory']}, {', '.join(settings).replace('_', ' ')}. "
+        f"{about['memory']} ({', '.join(settings).replace('_', ' ')}). "
         f"Load is {about['load_definition']}.\n"
         f"Retrieved: {about['trial']}, ending at an overlap {end}."
     )
@@ -201,7 +208,8 @@ def _load_rows(data: "xr.Dataset", *, rounded: bool) -> list[Row]:
     columns = data["size"].values, data["half_load"], data["half_load_error"], theories
     rows = [row(size, "measured", *rest) for size, *rest in zip(*columns, strict=True)]
     if "exponent" in data.dims and data["extrapolated_load"].notnull().all():
-        limits = ("1/2", "2/3"), data["extrapolated_load"], data["extrapolated_load_error"]
+        powers = [Fraction(power).limit_denominator(9) for power in data["exponent"].values]
+        limits = powers, data["extrapolated_load"], data["extrapolated_load_error"]
         for power, load, error in zip(*limits, strict=True):
             rows.append(row(None, f"limit in N^(-{power})", load, error, theories[-1]))
     return rows

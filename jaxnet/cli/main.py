@@ -12,6 +12,7 @@ from jaxnet.cli.capacity import capacity
 from jaxnet.errors import JaxnetError
 
 COMMANDS = (capacity,)
+INTERRUPTED = 130
 
 # Plain help, because importing rich would double the time that `--help` takes.
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -27,8 +28,12 @@ def jaxnet() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. An expected failure is one line on stderr."""
     if arguments is None:
-        arguments = sys.argv[1:]
         _configure_process()
+        if (status := main(sys.argv[1:])) == INTERRUPTED:
+            # Python would wait for the cells in flight, only to discard them.
+            print("jaxnet: interrupted.", file=sys.stderr, flush=True)
+            os._exit(status)
+        return status
     try:
         return app(list(arguments) or ["--help"], prog_name="jaxnet", standalone_mode=False) or 0
     except typer.TyperException as error:

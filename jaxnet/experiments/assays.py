@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,14 @@ from jaxnet.checks import as_count, as_number, check_choice
 from jaxnet.dynamics.recall import recall
 from jaxnet.errors import InputError
 from jaxnet.networks.hopfield import Hopfield
-from jaxnet.networks.patterns import RandomPatterns, corrupt
+from jaxnet.networks.patterns import RandomPatterns
 from jaxnet.networks.polynomial import PolynomialMemory
 from jaxnet.networks.rules import RULES, diluted_rule
 from jaxnet.networks.sparse_coding import SparseMemory, sparse_patterns
 
+Update = Literal["sequential", "random", "parallel"]
 Rule = str | Callable[[Array], Any]
-Overlaps = Float[Array, " trials"]
+Overlaps = Float[Array | np.ndarray, " trials"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,13 +30,14 @@ class Assay(abc.ABC):
     """One way to test one kind of memory. Its fields are the settings that its numbers obey."""
 
     trials: int = 64
-    update: str = "sequential"
+    update: Update = "sequential"
 
     memory: ClassVar[str]
     trial: ClassVar[str]
     criterion: ClassVar[float]  # the final overlap to exceed; 1 asks for the exact pattern
     sizes: ClassVar[tuple[int, ...]]
     samples: ClassVar[int] = 8
+    exponents: ClassVar[tuple[float, ...]] = ()  # the powers of 1/N in which to extrapolate
 
     @abc.abstractmethod
     def overlaps(self, key: PRNGKeyArray, size: int, count: Any, room: int) -> Overlaps:
@@ -61,6 +63,10 @@ class Assay(abc.ABC):
         """Loads that show the transition, if it can be placed without a search."""
         return None
 
+    def easy_loads(self) -> list[float]:
+        """Loads well below the transition, at which a theory of the overlap can be tested."""
+        return []
+
     def least_bytes(self, size: int, count: int) -> int:
         """Memory that a cell is sure to need."""
         return 8 * self.trials * (size + count)
@@ -78,8 +84,9 @@ class Hebb(Assay):
     memory = "Hopfield network, Hebb rule"
     trial = "start on a pattern and settle"
     criterion = 0.8
-    sizes = (500, 1000, 2000, 4000)
+    sizes = (1000, 1500, 2000, 3000)
     samples = 16
+    exponents = (1 / 2, 2 / 3)
 
     def overlaps(self, key: PRNGKeyArray, size: int, count: Any, room: int) -> Overlaps:
         patterns, cues, key = draw_cues(key, size, count, room, self.trials)
@@ -98,35 +105,50 @@ class Hebb(Assay):
             return None
         # Only where to look first: more loads are added if these miss the transition.
         middle, width = 0.1433 + 2.2 * size ** (-2 / 3), 0.59 / np.sqrt(size)
-        return np.array([0.1, 0.12, *(middle + width * np.linspace(-1, 1, 5))])
+        return middle + width * np.linspace(-1, 1, 5)
+
+    def easy_loads(self) -> list[float]:
+        return [0.1, 0.12]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OtherRule(Assay):
-    """Rules that aim at exact storage. Zero weights keep any state, hence the wrong bit."""
+class NamedRule(Assay):
+    """Rules that aim to make every pattern a fixed point."""
 
     rule: Rule
     memory = "Hopfield network"
-    trial = "start one bit from a pattern and settle"
+    trial = "start on a pattern and settle"
     criterion = 1.0
     sizes = (100, 200, 400)
 
     def overlaps(self, key: PRNGKeyArray, size: int, count: Any, room: int) -> Overlaps:
         patterns, cues, key = draw_cues(key, size, count, room, self.trials)
-        flip, key = jax.random.split(key)
         memory = Hopfield(patterns, self.rule, count=count)
         # Weights that are not symmetric may never settle.
-        return self._recalled(memory, corrupt(flip, cues, 1 / size), key, max_sweeps=50)
+        states = recall(memory, cues, update=self.update, key=key, max_sweeps=50).states
+        # Zero weights keep any state, so a bit counts only if a field holds it.
+        held = np.asarray(memory.weights.apply(states)) != 0
+        overlaps = np.mean(np.asarray(cues) * np.asarray(states) * held, axis=-1)
+        return np.where(np.arange(self.trials) < count, overlaps, np.nan)
 
     def predictions(self, size: int, criterion: float) -> dict[str, float]:
         if self.rule == "storkey":
             return {"asymptote": float(theory.storkey_capacity(size)) / size}
-        if self.rule == "pseudoinverse":
-            return {"independence_bound": 1.0}
-        return {"gardner_bound": float(theory.gardner_capacity())}
+        return {"upper_bound": 1.0}
 
     def least_bytes(self, size: int, count: int) -> int:
         return 8 * size * (size + count)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CustomRule(NamedRule):
+    """Any function from patterns to weights. It may have to learn them, which is slow."""
+
+    sizes = (50, 100)
+    samples = 4
+
+    def predictions(self, size: int, criterion: float) -> dict[str, float]:
+        return {"upper_bound": float(theory.gardner_capacity())}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -160,7 +182,7 @@ class Polynomial(Assay):
 class SparseCoding(Assay):
     coding_level: float
     threshold: float
-    trials: int = 32
+    trials: int = 16
     memory = "Sparse memory"
     trial = "start on a pattern and settle"
     criterion = 0.7
@@ -173,10 +195,14 @@ class SparseCoding(Assay):
         patterns = sparse_patterns(draw, room, size, coding_level=level, exact=self.trials)
         memory = SparseMemory(patterns, threshold=self.threshold, coding_level=level, count=count)
         cues = patterns[np.arange(self.trials) % count].toarray()
-        return self._recalled(memory, cues, key, max_sweeps=50)
+        return self._recalled(memory, cues, key)
 
     def predictions(self, size: int, criterion: float) -> dict[str, float]:
         return {"replica": float(theory.sparse_capacity(self.coding_level, self.threshold))}
+
+    def easy_loads(self) -> list[float]:
+        capacity = float(theory.sparse_capacity(self.coding_level, self.threshold))
+        return [0.5 * capacity, 0.8 * capacity]
 
     def check_size(self, size: int) -> None:
         check_coding_level(self.coding_level, size)
@@ -187,16 +213,18 @@ class Diluted(Assay):
     """The overlap never settles, and falls smoothly with the load, so the test is that it lasts.
 
     Where the overlap just vanishes it decays as 1 / sqrt(t), and 0.2 is left after 50 steps.
+    Chance overlaps between patterns lower the capacity by a term in sqrt(P / N).
     """
 
     inputs: int
     trials: int = 16
-    update: str = "parallel"
+    update: Update = "parallel"
     memory = "Diluted network"
     trial = "start on a pattern and take 50 steps"
     criterion = 0.2
-    sizes = (20_000,)
+    sizes = (5000, 10_000, 20_000)
     samples = 2
+    exponents = (1 / 2,)
 
     @property
     def load(self) -> str:
@@ -215,7 +243,7 @@ class Diluted(Assay):
         return {"signal_to_noise": theory.signal_to_noise_capacity()}
 
     def known_loads(self, size: int, criterion: float) -> np.ndarray:
-        return np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.55, 0.6, 0.62, 0.64, 0.66, 0.7, 0.8])
+        return np.array([0.2, 0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.8])
 
     def least_bytes(self, size: int, count: int) -> int:
         return 8 * size * (self.inputs + self.trials)
@@ -256,7 +284,9 @@ def choose_assay(
         level = as_number("coding_level", coding_level)
         best = theory.sparse_threshold(level) if threshold is None else threshold
         return SparseCoding(coding_level=level, threshold=float(best), **shared)
-    return Hebb(**shared) if rule == "hebb" else OtherRule(rule=rule, **shared)
+    if callable(rule):
+        return CustomRule(rule=rule, **shared)
+    return Hebb(**shared) if rule == "hebb" else NamedRule(rule=rule, **shared)
 
 
 def check_rule(rule: Rule) -> None:

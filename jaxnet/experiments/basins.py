@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +12,9 @@ from jaxnet import theory
 from jaxnet.checks import as_count, as_number, check_choice
 from jaxnet.dynamics.recall import recall
 from jaxnet.errors import InputError
-from jaxnet.experiments.assays import Rule, check_load, check_rule, draw_cues, room_for
+from jaxnet.experiments.assays import Rule, Update, check_load, check_rule, draw_cues, room_for
 from jaxnet.experiments.grids import as_list
+from jaxnet.experiments.processes import idle_cores
 from jaxnet.experiments.sweeps import Location, Sweep
 from jaxnet.experiments.transitions import fit_transition
 from jaxnet.networks.hopfield import Hopfield
@@ -31,7 +31,7 @@ def basins(
     samples: int = 4,
     trials: int = 16,
     rule: Rule = "hebb",
-    update: str = "parallel",
+    update: Update = "parallel",
     seed: int = 0,
     out: Location | None = None,
     progress: bool = True,
@@ -62,7 +62,16 @@ def basins(
         raise InputError(f"`cue_overlaps` must lie between 0 and 1, not at {cues[-1]}.")
 
     settings = {"size": size, "trials": trials, "rule": rule, "update": update}
-    study = Sweep(_cell, out=out, seed=seed, settings=settings, check_code=False, progress=progress)
+    threads = idle_cores(64 * trials * size) if rule == "hebb" else 1
+    study = Sweep(
+        _cell,
+        out=out,
+        seed=seed,
+        settings=settings,
+        threads=threads,
+        check_code=False,
+        progress=progress,
+    )
     grid = {"load": loads, "cue_overlap": cues, "sample": range(as_count("samples", samples))}
     data = _with_fits(study.run(grid, label="Basins"), trials)
     if rule == "hebb" and update == "parallel":
@@ -78,7 +87,7 @@ def _cell(
     size: int,
     trials: int,
     rule: Rule,
-    update: Any,
+    update: Update,
 ) -> dict[str, float]:
     count = round(load * size)
     patterns, cues, key = draw_cues(key, size, count, room_for(count), trials)

@@ -25,11 +25,10 @@ from jaxnet.experiments.assays import (
 )
 from jaxnet.experiments.datasets import with_provenance
 from jaxnet.experiments.grids import as_list
+from jaxnet.experiments.processes import idle_cores
 from jaxnet.experiments.sweeps import Location, Sweep
 from jaxnet.experiments.transitions import extrapolate, find_window, fit_transition
 from jaxnet.limits import require_memory
-
-EXPONENTS = (1 / 2, 2 / 3)
 
 
 def capacity(
@@ -53,7 +52,7 @@ def capacity(
 
     At each size and load, `samples` sets of random patterns are stored, and `trials` of each set
     are tested. The fraction retrieved is fitted by H((load - half_load) / width). For the Hebb
-    rule the half load is then extrapolated in N^(-1/2) and in N^(-2/3).
+    rule the half load is then extrapolated in N^(-1/2) and, unless diluted, in N^(-2/3).
 
     Args:
         sizes: Numbers of neurons. Like `samples` and `trials`, by default what suits the memory.
@@ -100,10 +99,12 @@ def capacity(
         raise InputError(f"`criterion` is an overlap, so it must be at most 1, not {criterion}.")
     if loads is not None:
         loads = sorted(as_number("loads", load) for load in as_list("loads", loads))
-    for size in sizes:
-        _check_size(assay, size, loads, criterion)
+    largest = max(_cell_bytes(assay, size, loads, criterion) for size in sizes)
+    threads = (
+        1 if callable(rule) else idle_cores(8 * largest)
+    )  # a user's rule may not be thread-safe
 
-    study = _Study(assay, criterion, seed=seed, out=out, progress=progress)
+    study = _Study(assay, criterion, threads, seed=seed, out=out, progress=progress)
     plan = {size: loads or study.find_loads(size, samples) for size in sizes}
     data = _with_fits(study.measure(plan, samples), assay, criterion)
     data = with_provenance(
@@ -121,7 +122,7 @@ def capacity(
 class _Study:
     """The cells of one assay, measured in as many rounds as finding the loads takes."""
 
-    def __init__(self, assay: Assay, criterion: float, **options: Any) -> None:
+    def __init__(self, assay: Assay, criterion: float, threads: int, **options: Any) -> None:
         self.assay, self.criterion = assay, criterion
         self._rooms: dict[int, int] = {}
         settings = {field.name: getattr(assay, field.name) for field in dataclasses.fields(assay)}
@@ -129,6 +130,7 @@ class _Study:
             self._cells,
             settings={"memory": assay.memory, **settings},
             batch=self._batch,
+            threads=threads,
             check_code=False,
             **options,
         )
@@ -178,7 +180,8 @@ class _Study:
             # From below, where trials settle soonest.
             guess = 0.8 * min(1, *self.assay.predictions(size, self.criterion).values()) * unit
             loads = np.linspace(*find_window(pilot, max(1, round(guess)), most), 5) / unit
-        return sorted({max(1, self._count(size, load)) for load in loads})
+        easy = [load for load in self.assay.easy_loads() if load < loads[0]]
+        return sorted({max(1, self._count(size, load)) for load in [*easy, *loads]})
 
     def _count(self, size: int, load: float) -> int:
         return round(load * self.assay.unit(size))
@@ -203,17 +206,20 @@ def _together(assay: Assay, keys: PRNGKeyArray, size: int, counts: Any, room: in
     return jax.vmap(lambda key, count: assay.overlaps(key, size, count, room))(keys, counts)
 
 
-def _check_size(assay: Assay, size: int, loads: list[float] | None, criterion: float) -> None:
+def _cell_bytes(assay: Assay, size: int, loads: list[float] | None, criterion: float) -> int:
+    """The least memory that this size needs. A size that can't be run is refused now."""
     unit = assay.unit(size)
     assay.check_size(size)
     if loads:
         check_load(loads[0], size, unit)
     load = loads[-1] if loads else min(assay.predictions(size, criterion).values())
+    needed = assay.least_bytes(size, round(load * unit))
     require_memory(
-        assay.least_bytes(size, round(load * unit)),
+        needed,
         f"Testing {load * unit:,.0f} patterns of {size:,} neurons",
         "Lower the size, the load or the number of trials.",
     )
+    return needed
 
 
 def _with_fits(data: xr.Dataset, assay: Assay, criterion: float) -> xr.Dataset:
@@ -237,11 +243,11 @@ def _with_fits(data: xr.Dataset, assay: Assay, criterion: float) -> xr.Dataset:
     predictions = [assay.predictions(size, criterion) for size in sizes]
     data["theory_load"] = ("size", "theory"), [list(loads.values()) for loads in predictions]
     data = data.assign_coords(theory=list(predictions[0]))
-    if not isinstance(assay, Hebb) or criterion == 1:
+    if not assay.exponents or criterion == 1:
         return data
-    limits = [extrapolate(np.float_power(sizes, -exponent), half, error) for exponent in EXPONENTS]
+    limits = [extrapolate(np.float_power(sizes, -p), half, error) for p in assay.exponents]
     names = ("extrapolated_load", "extrapolated_load_error", "slope", "chi_squared")
     columns = {
         name: ("exponent", column) for name, column in zip(names, np.array(limits).T, strict=True)
     }
-    return data.assign(columns).assign_coords(exponent=list(EXPONENTS))
+    return data.assign(columns).assign_coords(exponent=list(assay.exponents))

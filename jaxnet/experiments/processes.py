@@ -1,8 +1,10 @@
 """Work shared among local devices, and among processes joined by `jax.distributed`."""
 
 import itertools
+import os
 import queue
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
@@ -11,6 +13,7 @@ from jax._src.distributed import global_state
 
 from jaxnet.checks import as_count
 from jaxnet.errors import InputError
+from jaxnet.limits import free_bytes
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,11 +65,26 @@ class Channel:
         )
 
 
-def on_local_devices(work: Callable[[T], R], items: Sequence[T]) -> Iterator[tuple[T, R]]:
-    """Each item with its result, as it finishes. Every device takes one item at a time."""
-    devices = jax.local_devices()
+def idle_cores(bytes_each: int) -> int:
+    """How many cells to run at once on a CPU, where one cell keeps only about one core busy."""
+    if jax.default_backend() != "cpu":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min(cores, free_bytes() // (bytes_each + 2**31)))
+
+
+def on_local_devices(
+    work: Callable[[T], R], items: Sequence[T], *, threads: int = 1
+) -> Generator[tuple[T, R], None, None]:
+    """Each item with its result, as it finishes.
+
+    Several devices take one item each at a time. A lone device takes `threads` of them.
+    """
+    devices, chosen = jax.local_devices(), jax.config.jax_default_device
+    if len(devices) == 1 or chosen is not None:
+        devices = [chosen] * threads
     # A lone item is left free to spread itself over the devices.
-    if len(devices) == 1 or len(items) == 1 or jax.config.jax_default_device is not None:
+    if len(devices) == 1 or len(items) == 1:
         yield from ((item, work(item)) for item in items)
         return
 

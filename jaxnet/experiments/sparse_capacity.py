@@ -16,6 +16,7 @@ from jaxnet.dynamics.recall import recall
 from jaxnet.errors import InputError, SolveError
 from jaxnet.experiments.assays import check_coding_level, room_for
 from jaxnet.experiments.grids import as_list
+from jaxnet.experiments.processes import idle_cores
 from jaxnet.experiments.sweeps import Location, Sweep
 from jaxnet.networks.sparse_coding import SparseMemory, sparse_patterns
 
@@ -56,7 +57,16 @@ def sparse_capacity(
         raise InputError(f"`backgrounds` are probabilities below 1, not {max(rates)}.")
 
     settings = {"size": size, "trials": trials}
-    study = Sweep(_cell, out=out, seed=seed, settings=settings, check_code=False, progress=progress)
+    threads = idle_cores(8 * size**2)
+    study = Sweep(
+        _cell,
+        out=out,
+        seed=seed,
+        settings=settings,
+        threads=threads,
+        check_code=False,
+        progress=progress,
+    )
     repeats = range(as_count("samples", samples))
     grid = {"coding_level": sorted(levels), "background": sorted(rates), "sample": repeats}
     data = study.run(grid, label="Searches")
@@ -69,6 +79,9 @@ def _cell(
     coding_level: float, background: float, key: PRNGKeyArray, size: int, trials: int
 ) -> dict[str, float]:
     draw, noise = jax.random.split(key)
+    # Only where to look first. The background adds crosstalk of variance load x background.
+    guess = size / (1 / float(theory.sparse_capacity(coding_level)) + background / 0.035)
+    usual_room = room_for(max(trials, round(1.5 * guess)))
 
     @functools.lru_cache(maxsize=2)
     def stored(room: int) -> tuple[SparseMemory, np.ndarray]:
@@ -79,7 +92,7 @@ def _cell(
         return memory, patterns[:trials].toarray()
 
     def retrieves(count: int, threshold: float) -> bool:
-        memory, patterns = stored(room_for(max(count, trials)))
+        memory, patterns = stored(max(usual_room, room_for(count)))
         values = jnp.asarray(count, jnp.int32), jnp.asarray(threshold, float)
         memory = eqx.tree_at(lambda memory: (memory.count, memory.threshold), memory, values)
         cued = np.arange(trials) % count
@@ -87,9 +100,8 @@ def _cell(
         final = np.asarray(out.overlaps)[np.arange(trials), cued]
         return bool(np.median(final) > CRITERION * (1 - background))
 
-    # Crosstalk has the variance load x activity, which must be well below the squared signal.
-    start = max(1, round(0.035 * size / (coding_level + background)))
-    count, threshold = climb(retrieves, start, ceiling=1 - coding_level)
+    signal = (1 - coding_level) * (1 - background)
+    count, threshold = climb(retrieves, max(1, round(0.7 * guess)), ceiling=signal)
     return {"capacity": count / size, "threshold": threshold}
 
 
@@ -107,7 +119,7 @@ def climb(
         return next((float(each) for each in candidates if retrieves(count, each)), None)
 
     count, ratio = start, 1.3
-    while (threshold := lowest_working(count, ceiling - 0.7, ceiling - 0.1)) is None:
+    while (threshold := lowest_working(count, round(ceiling - 0.6, 2), ceiling - 0.1)) is None:
         if count == 1:
             raise SolveError("Not even one pattern is retrieved. Lower the background.")
         count //= 2

@@ -89,6 +89,7 @@ class Sweep:
 
     With `batch`, cells that share their first axis's value are computed `batch(value)` at a time:
     the function gets arrays for the other axes and for `key`, and returns a row for each cell.
+    A lone device runs `threads` such calls at once.
     """
 
     def __init__(
@@ -99,6 +100,7 @@ class Sweep:
         seed: int,
         settings: Mapping[str, Any] | None = None,
         batch: Callable[[Any], int] | None = None,
+        threads: int = 1,
         check_code: bool = True,
         progress: bool = True,
     ) -> None:
@@ -106,7 +108,7 @@ class Sweep:
             raise InputError(f"`function` must be callable, not {function!r:.60}.")
         self._function, self._signature = function, inspect.signature(function)
         self._seed = as_count("seed", seed, minimum=0)
-        self._settings, self._batch = dict(settings or {}), batch
+        self._settings, self._batch, self._threads = dict(settings or {}), batch, threads
         self._described = {name: _describe(value) for name, value in self._settings.items()}
         self._folder = None if out is None else Folder(Path(out))
         self._code = fingerprints(function) if self._folder else {}
@@ -158,7 +160,8 @@ class Sweep:
                 yield cell, arrays
             else:
                 missing.append(cell)
-        with contextlib.closing(on_local_devices(self._compute, self._batches(missing))) as done:
+        done = on_local_devices(self._compute, self._batches(missing), threads=self._threads)
+        with contextlib.closing(done):
             for batch, outcome in done:
                 for index, cell in enumerate(batch):
                     if isinstance(outcome, Exception):

@@ -1,5 +1,7 @@
 """Figures of the studies of binary memories."""
 
+from fractions import Fraction
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -10,6 +12,13 @@ from jaxnet.plot._style import THEORY, colour, labelled_axes, measured_points
 from jaxnet.theory._numerics import tail
 
 _DASHES = ("-", "--", ":")
+_PHASE_LABELS = {
+    "retrieval": (0.03, 0.2),
+    "spin glass": (0.12, 1.15),
+    "paramagnet": (0.01, 1.4),
+    "$T_M$": (0.055, 0.6),
+    "$T_g$": (0.15, 1.47),
+}
 
 
 def capacity(data: xr.Dataset, ax: Axes | None = None) -> Axes:
@@ -32,12 +41,15 @@ def overlap(data: xr.Dataset, ax: Axes | None = None) -> Axes:
     ax = labelled_axes(ax, f"load {data.attrs['load_definition']}", "mean final overlap")
     for index, (size, cells) in enumerate(_by_size(data)):
         _sample_means(ax, cells["overlap"], "load", color=colour(index), label=f"N = {size:,}")
+        ax.plot(
+            cells["load"], cells["overlap"].mean("sample"), color=colour(index), lw=1, alpha=0.25
+        )
     predicted = data["theory_load"].values[-1, 0]
     low, high = min(data["load"].values[0], predicted), max(data["load"].values[-1], predicted)
     loads = np.linspace(0.9 * low, 1.03 * high, 600)
     for dashes, (name, curve) in zip(_DASHES, _overlap_theories(data, loads).items(), strict=False):
         ax.plot(loads, curve, dashes, color=THEORY, lw=1.2, label=name)
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(frameon=False, fontsize="small", loc="lower left")
     return ax
 
 
@@ -48,15 +60,16 @@ def half_load(data: xr.Dataset, ax: Axes | None = None) -> Axes:
     for index, (_, cells) in enumerate(_by_size(data)):
         value, error = cells["half_load"], cells["half_load_error"]
         measured_points(ax, x[index], value, error, color=colour(index), zorder=3)
+    ax.locator_params("x", nbins=5)
     reach = np.linspace(0, 1.05 * x.max(), 100)
     predicted = data["theory_load"].values[:, 0]
     curve = (reach[[0, -1]], predicted[[0, 0]]) if np.ptp(predicted) == 0 else (x, predicted)
     ax.plot(*curve, color=THEORY, lw=1.2, label=_theory_label(data, at_size=False))
     if "exponent" in data.dims and data["extrapolated_load"].notnull().all():
-        for index, power in enumerate(("1/2", "2/3")):
-            fit = data.isel(exponent=index)
+        for index, exponent in enumerate(data["exponent"].values):
+            fit, power = data.isel(exponent=index), Fraction(exponent).limit_denominator(9)
             limit, error = fit["extrapolated_load"].item(), fit["extrapolated_load_error"].item()
-            line = limit + fit["slope"].item() * reach ** (2 * fit["exponent"].item())
+            line = limit + fit["slope"].item() * reach ** (2 * exponent)
             label = f"fit in $N^{{-{power}}}$: {limit:.4f} ± {error:.4f}"
             ax.plot(reach, line, _DASHES[index + 1], color="0.4", lw=1.2, label=label)
             measured_points(ax, 0, limit, error, color="0.4", markerfacecolor="white", zorder=3)
@@ -66,9 +79,8 @@ def half_load(data: xr.Dataset, ax: Axes | None = None) -> Axes:
 
 def basins(data: xr.Dataset, ax: Axes | None = None) -> Axes:
     """The least overlap of a cue that retrieves, against the load, from `jn.basins`."""
-    ax = labelled_axes(ax, "load P/N", "overlap of the cue")
+    ax = labelled_axes(ax, "load P/N", "least overlap of a cue that retrieves")
     loads, critical = data["load"].values, data["critical_overlap"].values
-    ax.fill_between(loads, critical, 1, color=colour(0), alpha=0.12, lw=0, label="retrieved")
     label = f"half retrieved, N = {data.attrs['size']:,}"
     measured_points(
         ax, loads, critical, data["critical_overlap_error"], color=colour(0), label=label
@@ -77,8 +89,8 @@ def basins(data: xr.Dataset, ax: Axes | None = None) -> Axes:
         loads = np.linspace(0.002, theory.amari_maginu_capacity() - 1e-4, 100)
         basin = theory.amari_maginu_basin(loads)
         ax.plot(loads, basin, color=THEORY, lw=1.2, label="Amari-Maginu approximation")
-    ax.set(xlim=(0, None), ylim=(0, 1))
-    ax.legend(frameon=False, fontsize="small", loc="upper left")
+    ax.set(xlim=(0, None), ylim=(0, None))
+    ax.legend(frameon=False, fontsize="small")
     return ax
 
 
@@ -108,14 +120,10 @@ def phase_diagram(ax: Axes | None = None) -> Axes:
         theory.spin_glass_temperature(loads),
     )
     ax.fill_betweenx(temperatures, 0, boundary, color=colour(0), alpha=0.12, lw=0)
-    ax.plot(boundary, temperatures, color=THEORY, lw=1.2, label="$T_M$: retrieval ends")
-    ax.plot(loads, freezing, "--", color=THEORY, lw=1.2, label=r"$T_g = 1 + \sqrt{P/N}$")
-    for name, place in {
-        "retrieval": (0.03, 0.2),
-        "spin glass": (0.12, 0.8),
-        "paramagnet": (0.01, 1.4),
-    }.items():
-        ax.annotate(name, place)
+    ax.plot(boundary, temperatures, color=THEORY, lw=1.2)
+    ax.plot(loads, freezing, "--", color=THEORY, lw=1.2)
+    for name, place in _PHASE_LABELS.items():
+        ax.annotate(name, place, va="center")
     ax.set(xlim=(0, 0.2), ylim=(0, 1.55))
     ax.locator_params("x", nbins=4)
     return ax
@@ -147,10 +155,13 @@ def _overlap_theories(data: xr.Dataset, loads: np.ndarray) -> dict[str, np.ndarr
     if "coding_level" in data.attrs:
         level, threshold = data.attrs["coding_level"], data.attrs["threshold"]
         return {"replica": theory.sparse_overlap(loads, level, threshold)}
-    if "rule" in data.attrs or "degree" in data.attrs:
+    if "rule" in data.attrs:
         return {}
-    label = f"signal to noise (ends at {theory.signal_to_noise_capacity():.3f})"
-    simple = {label: theory.signal_to_noise_overlap(loads)}
+    if "degree" in data.attrs:
+        size, degree = data["size"].values[-1], data.attrs["degree"]
+        counts = np.maximum(1, loads * float(size) ** (degree - 1))
+        return {"signal to noise": 1 - 2 * theory.dense_bit_error(size, counts, degree)}
+    simple = {"signal to noise": theory.signal_to_noise_overlap(loads)}
     return (
         simple if "inputs" in data.attrs else {"replica": theory.hopfield_overlap(loads), **simple}
     )
