@@ -17,7 +17,8 @@ from jaxnet.networks.patterns import RandomPatterns
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.networks.rules import RULES
 from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import Diagonal, LowRank, Sparse, as_weights
+from jaxnet.weights.matrices import Diagonal, LowRank, as_weights
+from jaxnet.weights.sparse import Sparse
 
 
 class Hopfield(Memory):

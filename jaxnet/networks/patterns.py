@@ -117,10 +117,9 @@ def as_spins(name: str, value: Any, *, silent: int = -1) -> Any:
     return spins
 
 
-@jax.jit
 def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
     """A seed for `random_words`, from any kind of key."""
-    return jax.random.bits(key, (2,), jnp.uint32)
+    return jax.random.key_data(key)[:2]
 
 
 def random_words(seed: Array, row: ArrayLike, column: ArrayLike) -> UInt32[Array, "2 ..."]:

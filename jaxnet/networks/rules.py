@@ -15,8 +15,8 @@ from jaxnet.checks import as_count, as_key, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.patterns import seed_of
-from jaxnet.weights.matrices import Sparse
 from jaxnet.weights.products import matmul
+from jaxnet.weights.sparse import Sparse
 
 _STORKEY_GROUP = 32  # patterns learned for each pass over the matrix
 

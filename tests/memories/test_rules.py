@@ -193,13 +193,13 @@ def test_a_graded_memory_recalls_and_has_gradients():
         return (net.gain(final) * patterns[:4]).mean()
 
     value, gradient = jax.jit(jax.value_and_grad(overlap))(net)
-    assert value == pytest.approx(0.947, abs=0.005)
+    assert float(value) == pytest.approx(0.947, abs=0.005)
     # Scaling the weights is scaling the gain's slope, but for the start, which is forgotten.
     low_rank, diagonal = net.weights.terms
     slope = (gradient.weights.terms[0].left * low_rank.left).sum()
     slope += (gradient.weights.terms[1].values * diagonal.values).sum()
     more, less = (overlap(jn.Hopfield(patterns).graded(2 * scale)) for scale in (1.02, 0.98))
-    assert slope == pytest.approx((more - less) / 0.04, rel=0.02)
+    assert float(slope) == pytest.approx(float(more - less) / 0.04, rel=0.02)
 
 
 def test_hebbian_weights_stay_factored():

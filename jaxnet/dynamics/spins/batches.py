@@ -13,7 +13,7 @@ from jaxnet.dynamics.spins.covariance import CovarianceFields
 from jaxnet.dynamics.spins.devices import partition
 from jaxnet.dynamics.spins.fields import Fields
 from jaxnet.dynamics.spins.matrix import DenseFields, ProductFields, SparseFields
-from jaxnet.dynamics.spins.overlaps import HebbFields, PolynomialFields
+from jaxnet.dynamics.spins.overlaps import HebbFields, PolynomialFields, RunningHebbFields
 from jaxnet.dynamics.spins.plan import DEVICE_AXIS, Plan, round_up
 from jaxnet.dynamics.spins.settle import Stop, settle
 from jaxnet.dynamics.spins.sweep import Sweep
@@ -64,7 +64,9 @@ def _fields_of(memory: Memory, plan: Plan) -> Fields:
         return PolynomialFields(memory, plan)
     assert isinstance(memory, Hopfield)
     if memory.matrix is None:
-        return HebbFields(memory, plan)
+        whole = plan.update == "parallel" and plan.block == plan.size
+        fits = plan.size * memory.shape[0] < 2**31
+        return (RunningHebbFields if whole and fits else HebbFields)(memory, plan)
     if not plan.by_rows:
         return ProductFields(memory, plan)
     if isinstance(memory.matrix, Dense):

@@ -1,12 +1,14 @@
 """Fields of the covariance rule for 0/1 patterns, from lists of each neuron's patterns."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Int32
 
 from jaxnet.dynamics.spins.digits import contract
-from jaxnet.dynamics.spins.fields import Fields, Noise
+from jaxnet.dynamics.spins.fields import Fields, Noise, sum_listed
 from jaxnet.networks.sparse_coding import SparseMemory
 
 
@@ -32,15 +34,22 @@ class CovarianceFields(Fields):
     def add(self, summary: Any, rows: Any, change: Array) -> tuple[Array, Array, Array]:
         (each, firing, summed), (members, length) = summary, rows
         change = change.astype(jnp.int32)
+        by_neuron = change.T
+
+        def add_to(each: Array, patterns: Array) -> tuple[Array, None]:
+            return each.at[patterns].add(by_neuron, mode="promise_in_bounds"), None
+
+        # As in `sum_listed`, a CPU is faster taking the lists one entry at a time.
+        each = (add_to if self.plan.on_gpu else partial(lax.scan, add_to))(each, members.T)[0]
         return (
-            each.at[members].add(change.T[:, None], mode="promise_in_bounds").at[-1].set(0),
+            each.at[-1].set(0),
             firing + change.sum(1, dtype=jnp.int32),
             summed + change @ length,
         )
 
     def sums(self, summary: Any, rows: Any, spins: Array) -> Int32[Array, "B 3 K"]:
         (each, firing, summed), (members, length) = summary, rows
-        shared = each.at[members].get(mode="promise_in_bounds").sum(1, dtype=jnp.int32).T
+        shared = sum_listed(each, members, None, self.plan)
         own = spins * length  # left out, as J_ii = 0
         return jnp.stack([shared - own, firing[:, None] - spins, summed[:, None] - own], 1)
 

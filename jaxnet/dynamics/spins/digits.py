@@ -11,18 +11,22 @@ from jaxtyping import Array, Int8, Int32
 SATURATION = 2**30  # leaves int32 room for the changes made within one block
 
 
-def contract(left: Array, right: Array) -> Array:
-    """Sum over the last axis of both: `left @ right.T`, accumulated in 32 bits or more."""
+def contract(left: Array, right: Array, axis: int = 1) -> Array:
+    """Sum the last axis of `left` against an `axis` of the matrix `right`, in 32 bits or more.
+
+    Naming the axis is faster than transposing, which hides an int8 product from the CPU's library.
+    """
     floating = jnp.issubdtype(left.dtype, jnp.floating)
-    wide = jnp.promote_types(left.dtype, jnp.float32) if floating else jnp.int32
     flat = lax.dot_general(
         left.reshape(-1, left.shape[-1]),
-        right.reshape(-1, right.shape[-1]),
-        (((1,), (1,)), ((), ())),
+        right,
+        (((1,), (axis,)), ((), ())),
         precision="highest" if left.dtype.itemsize > 2 else None,
-        preferred_element_type=wide,
+        preferred_element_type=jnp.promote_types(
+            left.dtype, jnp.float32 if floating else jnp.int32
+        ),
     )
-    return flat.reshape(*left.shape[:-1], *right.shape[:-1])
+    return flat.reshape(*left.shape[:-1], -1)
 
 
 def split(values: Int32[Array, "..."], bound: int) -> Int8[Array, "digits ..."]:

@@ -1,6 +1,7 @@
 """What the sweep asks of a memory: the fields on one block of neurons."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -10,6 +11,8 @@ from jaxtyping import Array, Float, Int8, UInt32
 
 from jaxnet.dynamics.spins.digits import contract
 from jaxnet.dynamics.spins.plan import DEVICE_AXIS, Plan
+
+Decide = Callable[[Array], Array]  # from a block's sums to its new spins
 
 
 class Noise(eqx.Module):
@@ -56,7 +59,7 @@ class Fields(eqx.Module):
     def sums(self, summary: Any, rows: Any, spins: Int8[Array, "B K"]) -> Array: ...
 
     @abc.abstractmethod
-    def coupling(self, rows: Any) -> Array:
+    def coupling(self, rows: Any) -> Any:
         """At [i, j], what neuron j adds to the sums of neuron i if it comes first, else zero."""
 
     @abc.abstractmethod
@@ -65,9 +68,30 @@ class Fields(eqx.Module):
     @abc.abstractmethod
     def energy(self, summary: Any) -> Float[Array, " B"]: ...
 
+    def catch_up(self, summary: Any, rows: Any) -> Any:
+        """Do any work that `add` put off, just before the sums are needed."""
+        return summary
+
+    def in_order(self, summary: Any, rows: Any, coupling: Any, old: Array, decide: Decide) -> Array:
+        """The block's spins after updating them one at a time.
+
+        All are updated at once, given a guess at the flips before them, until the guess holds. Each
+        depends only on earlier ones, so a round settles at least one more. A few rounds usually do.
+        """
+
+        def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            new = decide(sums + self.spill(coupling, state[0] - old))
+            return new, jnp.any(new != state[0])
+
+        sums = self.sums(summary, rows, old)
+        guess = decide(sums)
+        return lax.while_loop(lambda state: state[1], again, (guess, jnp.any(guess != old)))[0]
+
     def spill(self, coupling: Array, change: Int8[Array, "B K"]) -> Array:
         """What a `change` in the block's spins adds to the sums of the neurons after them."""
-        return contract(change.astype(coupling.dtype), coupling)
+        stacked = coupling.reshape(-1, change.shape[1])
+        spilled = contract(change.astype(coupling.dtype), stacked)
+        return spilled.reshape(len(change), *coupling.shape[:-1])
 
     def barrier(self, noise: Noise) -> Any:
         """The noise, as `decide` takes it. Flipping a +-1 spin crosses a gap of twice its field."""
@@ -77,6 +101,21 @@ class Fields(eqx.Module):
         """The new spins, with no `barrier` at zero temperature. A tie keeps the spin."""
         excess = sums if barrier is None else sums - barrier
         return jnp.where(excess > 0, 1, jnp.where(excess < 0, -1, spins))
+
+
+def sum_listed(table: Array, lists: Array, weights: Array | None, plan: Plan) -> Array:
+    """For each of K lists, the weighted sum of the rows it names in an (n, B) table: (B, K)."""
+
+    def terms(index: Array, weight: Array | None) -> Array:
+        rows = table.at[index].get(mode="promise_in_bounds")
+        return rows if weight is None else weight[..., None] * rows
+
+    if plan.on_gpu:
+        return terms(lists, weights).sum(1, dtype=table.dtype).T
+    # A CPU would write out all the terms before adding them.
+    zero = jnp.zeros((len(lists), table.shape[1]), table.dtype)
+    entries = lists.T, None if weights is None else weights.T
+    return lax.scan(lambda total, entry: (total + terms(*entry), None), zero, entries)[0].T
 
 
 def take_rows(table: Array, neurons: Array, plan: Plan) -> Array:

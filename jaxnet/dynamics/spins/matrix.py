@@ -8,11 +8,12 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxnet.dynamics.spins.digits import contract
-from jaxnet.dynamics.spins.fields import Fields, take_rows
+from jaxnet.dynamics.spins.fields import Fields, sum_listed, take_rows
 from jaxnet.dynamics.spins.plan import Plan
 from jaxnet.networks.hopfield import Hopfield
 from jaxnet.networks.patterns import random_words
-from jaxnet.weights.matrices import Dense, Sparse
+from jaxnet.weights.matrices import Dense
+from jaxnet.weights.sparse import Sparse
 
 
 class MatrixFields(Fields):
@@ -88,7 +89,7 @@ class SparseFields(MatrixFields):
 
     def sums(self, summary: Array, rows: Any, spins: Array) -> Array:
         _, _, weights, senders = rows
-        return (weights[..., None] * summary.at[senders].get(mode="promise_in_bounds")).sum(1).T
+        return sum_listed(summary, senders, weights, self.plan)
 
     def within(self, rows: Any) -> Array:
         neurons, _, weights, senders = rows

@@ -1,57 +1,86 @@
 """Fields computed from the integer overlaps M = S xi^T, with no N x N matrix."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int8, Int32
 
 from jaxnet.dynamics.spins.digits import contract, join, split
-from jaxnet.dynamics.spins.fields import Fields, Noise, take_rows
+from jaxnet.dynamics.spins.fields import Decide, Fields, Noise, take_rows
 from jaxnet.dynamics.spins.plan import Plan, padded_count
 from jaxnet.networks.hopfield import Hopfield
 from jaxnet.networks.patterns import RandomPatterns, unpack
 from jaxnet.networks.polynomial import PolynomialMemory
 
 
+class Block(NamedTuple):
+    """K neurons' values in every pattern, laid out in one way or both.
+
+    A CPU multiplies either as fast, and transposes slowly. Tensor cores want the summed axis last.
+    """
+
+    by_neuron: Int8[Array, "K P"] | None
+    by_pattern: Int8[Array, "P K"] | None
+
+    def to_neurons(self, values: Array) -> Array:
+        """(..., P) -> (..., K)."""
+        return _through(values, self.by_neuron, self.by_pattern)
+
+    def to_patterns(self, values: Array) -> Array:
+        """(..., K) -> (..., P)."""
+        return _through(values, self.by_pattern, self.by_neuron)
+
+
+def _through(values: Array, summed_last: Any, summed_first: Any) -> Array:
+    if summed_last is None:
+        return contract(values, summed_first.astype(values.dtype), 0)
+    return contract(values, summed_last.astype(values.dtype))
+
+
 class OverlapFields(Fields):
     """Keeps M up to date. Patterns that pad the count, or are not stored, are zero."""
 
-    table: Array | RandomPatterns  # a row of bytes or of bits for each neuron, or their source
+    source: Array | RandomPatterns
+    by_neuron: Array | None  # bytes or bits, where blocks aren't cut straight from the source
     count: Array
     total: int
 
     def __init__(self, memory: Hopfield | PolynomialMemory, plan: Plan) -> None:
         self.plan, self.count, self.total = plan, memory.count, memory.shape[0]
-        if not isinstance(memory.patterns, RandomPatterns):
-            padding = padded_count(self.total) - self.total
-            self.table = jnp.pad(memory.patterns, ((0, padding), (0, 0))).T
+        source, by_neuron = memory.patterns, None
+        if not isinstance(source, RandomPatterns):
+            extra_neurons = 0 if plan.split else plan.padded_size - plan.size
+            source = jnp.pad(source, ((0, len(self.stored) - self.total), (0, extra_neurons)))
+            by_neuron = source.T if plan.split or plan.update != "parallel" else None
         elif plan.keep_bits:
-            bits, blocks = memory.patterns.bits, plan.neurons()
-            self.table = lax.map(bits, blocks).reshape(plan.padded_size, -1)
-        else:
-            self.table = memory.patterns
+            by_neuron = lax.map(source.bits, plan.neurons()).reshape(plan.padded_size, -1)
+        self.source, self.by_neuron = source, by_neuron
 
     @property
     def stored(self) -> Array:
         return jnp.arange(padded_count(self.total)) < self.count
 
-    def rows(self, neurons: Array) -> tuple[Int8[Array, "K P"], Int8[Array, "P K"] | None]:
-        if isinstance(self.table, RandomPatterns):
+    def rows(self, neurons: Array) -> Block:
+        both = self.plan.on_gpu
+        if self.by_neuron is not None:
+            rows = take_rows(self.by_neuron, neurons, self.plan)
+        elif isinstance(self.source, RandomPatterns):
             # The barrier keeps the compiler from hashing again for each bit.
-            rows = lax.optimization_barrier(self.table.bits(neurons))
+            rows = lax.optimization_barrier(self.source.bits(neurons))
         else:
-            rows = take_rows(self.table, neurons, self.plan)
+            columns = lax.dynamic_slice_in_dim(self.source, neurons[0], len(neurons), 1)
+            columns = jnp.where(self.stored[:, None], columns, 0)
+            return Block(columns.T if both else None, columns)
         rows = rows if rows.dtype == jnp.int8 else unpack(rows)[:, : len(self.stored)]
         rows = jnp.where(self.stored, rows, 0)
-        # Tensor cores want the summed axis last in both factors.
-        return rows, rows.T if self.plan.on_gpu else None
+        return Block(rows, rows.T if both else None)
 
     def empty(self, trials: int) -> Int32[Array, "B P"]:
-        return jnp.zeros((trials, padded_count(self.total)), jnp.int32)
+        return jnp.zeros((trials, len(self.stored)), jnp.int32)
 
-    def add(self, summary: Array, rows: Any, change: Array) -> Array:
-        return summary + contract(change, rows[0].T if rows[1] is None else rows[1])
+    def add(self, summary: Array, rows: Block, change: Array) -> Array:
+        return summary + rows.to_patterns(change)
 
     def overlaps(self, summary: Array) -> Array:
         return summary[:, : self.total].astype(float) / self.plan.size
@@ -60,14 +89,19 @@ class OverlapFields(Fields):
 class HebbFields(OverlapFields):
     """The Hebb rule in exact integers: the sums are N h = M xi - P s."""
 
-    def sums(self, summary: Array, rows: Any, spins: Array) -> Int32[Array, "B K"]:
-        size = self.plan.size
-        halve = 1 - size % 2  # M has the parity of N, and half of it may need a digit fewer
-        products = contract(split(summary >> halve, size >> halve), rows[0])
-        return join(products, size * self.total, 1 + halve) - self.count * spins
+    @property
+    def halving(self) -> int:
+        """M has the parity of N, and half of it may need a digit fewer."""
+        return 1 - self.plan.size % 2
 
-    def coupling(self, rows: Any) -> Array:
-        weights = jnp.tril(contract(rows[0], rows[0]), -1)
+    def sums(self, summary: Array, rows: Block, spins: Array) -> Int32[Array, "B K"]:
+        size, shift = self.plan.size, self.halving
+        products = rows.to_neurons(split(summary >> shift, size >> shift))
+        return join(products, size * self.total, 1 << shift) - self.count * spins
+
+    def coupling(self, rows: Block) -> Array:
+        assert rows.by_neuron is not None
+        weights = jnp.tril(rows.to_neurons(rows.by_neuron), -1)
         # One float product is faster than several digits, where it is as exact.
         if 2 * self.plan.block * self.total <= 2**24:
             if not self.plan.on_gpu:
@@ -90,11 +124,44 @@ class HebbFields(OverlapFields):
         return (self.count - (summary.astype(float) ** 2).sum(-1) / size) / 2
 
 
+class RunningHebbFields(HebbFields):
+    """For parallel updates of one whole block: keeps M xi too, and adds what has changed in M.
+
+    M needs two or three digits, but its change in a step usually needs one.
+    """
+
+    def empty(self, trials: int) -> Any:
+        overlaps = super().empty(trials)
+        return overlaps, overlaps, jnp.zeros((trials, self.plan.size), jnp.int32)
+
+    def add(self, summary: Any, rows: Block, change: Array) -> Any:
+        return super().add(summary[0], rows, change), *summary[1:]
+
+    def catch_up(self, summary: Any, rows: Block) -> Any:
+        def add_digit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            rest, weight, product = state
+            digit = rest.astype(jnp.int8)
+            return (rest - digit) >> 8, weight << 8, product + weight * rows.to_neurons(digit)
+
+        overlaps, seen, product = summary
+        start = (overlaps - seen) >> self.halving, jnp.int32(1 << self.halving), product
+        return overlaps, overlaps, lax.while_loop(lambda state: state[0].any(), add_digit, start)[2]
+
+    def sums(self, summary: Any, rows: Block, spins: Array) -> Array:
+        return summary[2] - self.count * spins
+
+    def overlaps(self, summary: Any) -> Array:
+        return super().overlaps(summary[0])
+
+    def energy(self, summary: Any) -> Array:
+        return super().energy(summary[0])
+
+
 class PolynomialFields(OverlapFields):
     """Half the energy gap between a spin's two signs, under E = -sum M^k / (k N^(k-1)).
 
     It is (A xi - sum(B) s) / (2 k N^(k-1)), where A and M^k + B are the parts of (M + 2)^k that
-    are odd and even in the 2. It is not linear in the spins, so ordered blocks hold one neuron.
+    are odd and even in the 2. It is not linear in the spins, so it has no coupling.
     """
 
     degree: int
@@ -103,22 +170,39 @@ class PolynomialFields(OverlapFields):
         super().__init__(memory, plan)
         self.degree = memory.degree
 
-    def sums(self, summary: Array, rows: Any, spins: Array) -> Float[Array, "B K"]:
+    def sums(self, summary: Array, rows: Block, spins: Array) -> Float[Array, "B K"]:
         # A power of two scales exactly, so small cases keep their exact ties.
-        scale = (1 << (32 - lax.clz(abs(summary).max(-1, keepdims=True) + 1))).astype(float)
+        largest = jnp.int32(self.plan.size)
+        if self.plan.size**self.degree > 2**80:  # then small overlaps' powers would underflow
+            largest = abs(summary).max(-1, keepdims=True)
+        scale = (1 << (32 - lax.clz(largest + 1))).astype(float)
         overlap, step = summary / scale, 2 / scale
         power, odd, even = overlap, step, 0.0
         for _ in range(self.degree - 1):
             odd, even = overlap * odd + step * (power + even), overlap * even + step * odd
             power = overlap * power
         own = jnp.where(self.stored, even, 0).sum(-1, keepdims=True)
-        gap = contract(odd, rows[0].astype(float)) - own * spins
+        gap = rows.to_neurons(odd) - own * spins
         # The floor keeps the sign of a field that would underflow.
         unit = scale * (scale / self.plan.size) ** (self.degree - 1) / (2 * self.degree)
         return gap * jnp.maximum(unit, 1e-20)
 
-    def coupling(self, rows: Any) -> Array:
-        return jnp.zeros((1, 1))
+    def coupling(self, rows: Block) -> None:
+        return None
+
+    def in_order(self, summary: Any, rows: Any, coupling: Any, old: Array, decide: Decide) -> Array:
+        """Jump from each flip to the next, working out the fields afresh after it."""
+
+        def next_flip(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            spins, reached = state
+            new = decide(self.sums(self.add(summary, rows, spins - old), rows, old))
+            flips = (new != old) & (places > reached)
+            reached = jnp.where(flips, places, len(places)).min(-1, keepdims=True)
+            return jnp.where(places == reached, new, spins), reached
+
+        places = jnp.arange(old.shape[1])
+        start = old, jnp.full((len(old), 1), -1, places.dtype)
+        return lax.while_loop(lambda state: state[1].min() < places[-1], next_flip, start)[0]
 
     def energy(self, summary: Array) -> Array:
         return -self.plan.size / self.degree * (self.overlaps(summary) ** self.degree).sum(-1)

@@ -16,7 +16,8 @@ from jaxnet.networks.memory import Memory
 from jaxnet.networks.patterns import RandomPatterns
 from jaxnet.networks.polynomial import PolynomialMemory
 from jaxnet.networks.sparse_coding import SparseMemory
-from jaxnet.weights.matrices import Dense, Sparse
+from jaxnet.weights.matrices import Dense
+from jaxnet.weights.sparse import Sparse
 
 DEVICE_AXIS = "devices"
 
@@ -24,7 +25,8 @@ DEVICE_AXIS = "devices"
 class Appetite(NamedTuple):
     """The sizes at which a kind of device works best."""
 
-    ordered_block: int  # neurons resolved together in sequential or random order
+    ordered_block: int  # neurons resolved together in sequential or random order, at most
+    ordered_spins: int  # and how many that makes over the batch, if it allows
     block_bytes: int  # a block's data
     batch_bytes: int  # the working memory of the trials that run together
     byte_patterns: int  # random patterns up to this size are kept as bytes
@@ -33,8 +35,8 @@ class Appetite(NamedTuple):
     small_sweep: int  # nor at all once a sweep takes fewer multiplications than this
 
 
-CPU = Appetite(128, 2**22, 2**28, 2**27, 2**30, 4, 2**21)
-GPU = Appetite(4096, 2**30, 2**32, 2**31, 2**32, 16, 2**30)
+CPU = Appetite(128, 2**14, 2**22, 2**28, 2**27, 2**30, 4, 2**21)
+GPU = Appetite(4096, 2**21, 2**30, 2**32, 2**31, 2**32, 16, 2**30)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,18 +72,27 @@ def make_plan(
     appetite, (count, size) = GPU if on_gpu else CPU, memory.shape
     ordered, matrix = update != "parallel", getattr(memory, "matrix", None)
     by_rows = _reads_rows(memory, ordered, split)
-    row_bytes = _row_bytes(memory, trials, ordered)
+    row_bytes = _row_bytes(memory, ordered)
     budget = _budget(size * (row_bytes + 64 * trials))
 
-    block = min(appetite.block_bytes, budget // 8) // row_bytes
+    generated = isinstance(getattr(memory, "patterns", None), RandomPatterns)
+    room = min(budget // 4, appetite.byte_patterns) if generated else budget // 4
+    keep_blocks = (
+        update != "random"
+        and not split
+        and not (by_rows and isinstance(matrix, Dense))
+        and size * (2 * row_bytes + 2 * appetite.ordered_block * ordered) <= room
+    )
+    bits_fit = size * count // 8 <= min(budget // 4, appetite.bit_patterns)
+
+    most = max(64, min(appetite.block_bytes, budget // 8) // row_bytes)
     if matrix is not None and not by_rows:
-        block = 512 if ordered else size
-    elif isinstance(memory, PolynomialMemory) and ordered:
-        block = 1
-    else:
-        # The last bound keeps a block's flips from overflowing a field.
-        block = min(max(block, 64), appetite.ordered_block if ordered else size, 2**28 // count)
-    block = _even_share(size, max(block, 1), 16)
+        most = 512 if ordered else size  # each block costs a whole product
+    elif ordered:
+        most = min(most, _ordered_block(memory, trials, keep_blocks, appetite))
+    elif keep_blocks and isinstance(memory, Hopfield) and matrix is None:
+        most = size
+    block = _even_share(size, most, 16)
 
     trial_bytes = 8 * size + 24 * block + 16 * (count if matrix is None else size)
     require_memory(
@@ -90,36 +101,19 @@ def make_plan(
         "Use a smaller network or a lower load.",
     )
     batch = _even_share(trials, max(1, min(appetite.batch_bytes, budget // 2) // trial_bytes), 1)
-    widths = [batch]
-    while not noisy and widths[-1] // 4 >= appetite.narrowest and len(widths) < 4:
-        if widths[-1] * size * row_bytes < appetite.small_sweep:
-            break
-        widths.append(widths[-1] // 4)
-
-    room = budget // 4
-    generated = isinstance(getattr(memory, "patterns", None), RandomPatterns)
-    kept_bytes = size * ((1 + on_gpu) * row_bytes + 4 * block * ordered)
-    keep_blocks = (
-        update != "random"
-        and not split
-        and not (by_rows and isinstance(matrix, Dense))
-        and kept_bytes <= (min(room, appetite.byte_patterns) if generated else room)
-    )
-    bits_fit = size * count // 8 <= min(room, appetite.bit_patterns)
     # Ordered updates of symmetric weights lower the energy, and so can't cycle.
-    can_cycle = not noisy and (update == "parallel" or (update == "sequential" and bool(matrix)))
-    keep_bits = generated and bits_fit and not keep_blocks
+    can_cycle = update == "parallel" or (update == "sequential" and matrix is not None)
     return Plan(
-        size,
-        update,
-        can_cycle,
-        block,
-        tuple(widths),
-        keep_blocks,
-        keep_bits,
-        by_rows,
-        split,
-        on_gpu,
+        size=size,
+        update=update,
+        can_cycle=can_cycle and not noisy,
+        block=block,
+        widths=(batch,) if noisy else _widths(batch, size * row_bytes, appetite),
+        keep_blocks=keep_blocks,
+        keep_bits=generated and bits_fit and not keep_blocks,
+        by_rows=by_rows,
+        split=split,
+        on_gpu=on_gpu,
     )
 
 
@@ -144,6 +138,25 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
+def _ordered_block(memory: Memory, trials: int, kept: bool, appetite: Appetite) -> int:
+    """Large blocks take fewer steps, but more work goes into their couplings and rounds."""
+    largest = appetite.ordered_block
+    if isinstance(memory, PolynomialMemory):
+        return max(32, largest // 16)
+    block = min(largest, max(largest // 4, appetite.ordered_spins // trials))
+    if not kept:  # the coupling is built anew each sweep
+        block = min(block, max(64, largest // 4, trials))
+    return max(1, min(block, 2**28 // memory.shape[0]))  # so that flips can't overflow a field
+
+
+def _widths(batch: int, trial_work: int, appetite: Appetite) -> tuple[int, ...]:
+    """Each width is compiled, so there are few."""
+    widths = [batch]
+    while widths[-1] >= 4 * appetite.narrowest and widths[-1] * trial_work >= appetite.small_sweep:
+        widths.append(widths[-1] // 4)
+    return tuple(widths[:4])
+
+
 def _even_share(total: int, most: int, multiple: int) -> int:
     """The size of the fewest equal parts, each of about `most` at most, that cover `total`."""
     parts = -(-total // most)
@@ -164,11 +177,10 @@ def _reads_rows(memory: Memory, ordered: bool, split: bool) -> bool:
     return isinstance(memory.matrix, Dense) and (ordered or split)
 
 
-def _row_bytes(memory: Memory, trials: int, ordered: bool) -> int:
+def _row_bytes(memory: Memory, ordered: bool) -> int:
     """Roughly the data that updating one neuron touches."""
-    gathered = 8 + 4 * min(trials, 64)
     if isinstance(memory, SparseMemory):
-        return gathered * memory.members.shape[-1] + ordered * memory.shape[0]
+        return 8 * memory.members.shape[-1] + ordered * memory.shape[0]
     if isinstance(memory, Hopfield) and memory.matrix is not None:
-        return gathered * memory.most_inputs if memory.most_inputs else 4 * memory.size
+        return 8 * memory.most_inputs if memory.most_inputs else 4 * memory.size
     return padded_count(memory.shape[0]) * (5 if isinstance(memory, PolynomialMemory) else 1)

@@ -59,12 +59,12 @@ class Sweep(eqx.Module):
             def decide(sums: Array) -> Array:
                 return jnp.where(free, fields.decide(sums, rows, old, barrier), old)
 
-            sums = fields.sums(summary if plan.update == "parallel" else running, rows, old)
-            new = decide(sums)
-            if coupling is not None:
-                new = _fixed_point(
-                    lambda s: decide(sums + fields.spill(coupling, s - old)), old, new
-                )
+            running = fields.catch_up(running, rows)
+            if plan.update != "parallel":
+                new = fields.in_order(running, rows, coupling, old, decide)
+            else:
+                start = running if plan.block == plan.size else summary
+                new = decide(fields.sums(start, rows, old))
             return fields.add(running, rows, new - old), new
 
         blocks = plan.in_blocks(order), self.kept, plan.in_blocks(spins)
@@ -87,22 +87,7 @@ class Sweep(eqx.Module):
 
 def _block_data(fields: Fields, neurons: Array) -> tuple[Any, Array | None]:
     rows = fields.rows(neurons)
-    ordered = fields.plan.update != "parallel" and len(neurons) > 1
-    return rows, fields.coupling(rows) if ordered else None
-
-
-def _fixed_point(update: Any, old: Array, new: Array) -> Array:
-    """Repeat `update` until nothing changes.
-
-    Each neuron depends only on those before it, so every round settles at least one more, and the
-    fixed point is exactly the result of updating them one at a time. A few rounds usually do.
-    """
-
-    def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        newer = update(state[0])
-        return newer, jnp.any(newer != state[0])
-
-    return lax.while_loop(lambda state: state[1], again, (new, jnp.any(new != old)))[0]
+    return rows, None if fields.plan.update == "parallel" else fields.coupling(rows)
 
 
 def _scan(step: Any, start: Any, blocks: Any) -> tuple[Any, Any]:
