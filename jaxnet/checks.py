@@ -26,6 +26,8 @@ def as_floats(name: str, value: Any) -> Array:
     dtype = jnp.result_type(float)
     if not is_concrete(value):
         return jnp.asarray(value, dtype)
+    if isinstance(value, jax.Array) and _is_ready(value, dtype):
+        return value
     try:
         host = np.asarray(value)
     except (TypeError, ValueError) as error:
@@ -33,14 +35,26 @@ def as_floats(name: str, value: Any) -> Array:
     if host.dtype.kind not in "biuf" and not jnp.issubdtype(host.dtype, jnp.floating):
         raise InputError(f"`{name}` must hold real numbers, not {host.dtype} ({value!r:.60}).")
     with np.errstate(over="ignore"):
-        host = host.astype(dtype, copy=False)
+        host = host.astype(dtype)  # a copy, since a CPU array may share its memory
     finite = np.isfinite(host)
     if not finite.all():
         where = f" at index {np.argwhere(~finite)[0].tolist()}" if host.ndim else ""
         raise InputError(f"`{name}` must be finite in {dtype}, but is {host[~finite][0]}{where}.")
     # Staying concrete inside a caller's jit lets later checks and choices see the values.
     with jax.ensure_compile_time_eval():
-        return jnp.asarray(value if isinstance(value, jax.Array) else host, dtype)
+        return jax.device_put(host)
+
+
+def as_entries(name: str, value: Any, *dimensions: int) -> Array:
+    """Like `as_floats`, for a non-empty array with one of the given numbers of axes."""
+    array = as_floats(name, value)
+    if array.ndim not in dimensions or array.size == 0:
+        wanted = " or ".join(f"{count}-D" for count in dimensions)
+        raise InputError(
+            f"`{name}` must be a non-empty {wanted} array, not one of shape {array.shape}. "
+            "For a batch of networks, use `jax.vmap`."
+        )
+    return array
 
 
 def as_positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
@@ -115,3 +129,13 @@ def fail_if(result: T, failed: ArrayLike, message: str, detail: Callable[[], str
     if np.any(np.asarray(failed)):
         raise SolveError(f"{message} {detail()}".rstrip())
     return result
+
+
+def _is_ready(array: Array, dtype: Any) -> bool:
+    if array.dtype != dtype or array.weak_type:
+        return False
+    # A large array isn't worth fetching from a GPU.
+    if array.size < 2**16 or jax.default_backend() == "cpu":
+        return bool(np.isfinite(np.asarray(array)).all())
+    with jax.ensure_compile_time_eval():
+        return bool(jnp.isfinite(array).all())

@@ -13,6 +13,8 @@ from jaxnet.checks import as_positive, check_per_neuron
 from jaxnet.errors import InputError
 from jaxnet.networks.rate import RateNetwork
 
+_SMALL_MEAN = 12
+
 
 class AbstractNoise(eqx.Module):
     """`d(state) = vector_field dt + spread(dB)`, for one trial."""
@@ -77,7 +79,7 @@ class Poisson(AbstractNoise):
 
     def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
         expected = jax.lax.stop_gradient(self._intensity(net, state, input) * dt)
-        surplus = jax.random.poisson(key, expected) - expected
+        surplus = spike_counts(key, expected) - expected
         return jnp.where(expected > 0, surplus / jnp.sqrt(expected), 0)
 
     def _intensity(self, net: Any, state: PyTree, input: Any) -> Array:
@@ -98,6 +100,35 @@ def as_noise(noise: Any) -> AbstractNoise:
             noise,
             is_leaf=lambda node: isinstance(node, list),
         )
+    )
+
+
+def spike_counts(key: PRNGKeyArray, mean: Array) -> Array:
+    """Poisson counts from one uniform number each, where `jax.random.poisson` loops over many.
+
+    Above a mean of 12, cumulative probabilities are right to 5e-5.
+    """
+    eps = jnp.finfo(mean.dtype).eps
+    uniform = jax.random.uniform(key, mean.shape, mean.dtype, minval=eps / 2)
+
+    count, chance = jnp.zeros_like(mean), jnp.exp(-mean)
+    left = uniform - chance
+    for spikes in range(1, 3 * _SMALL_MEAN + 1):
+        chance *= mean * (1 / spikes)
+        # Rounding can leave the chances short of one, so the tail is cut where they vanish.
+        count += (left > 0) & (chance > eps / 16)
+        left -= chance
+
+    # For large means, the quantile's series in the normal one takes over.
+    normal, root = 2**0.5 * jax.lax.erf_inv(2 * uniform - 1), jnp.sqrt(mean)
+    square = normal**2
+    series = (
+        (2 + square) / 6
+        - normal * (2 + square) / (72 * root)
+        + (3 * square**2 + 7 * square - 16) / (810 * mean)
+    )
+    return jnp.where(
+        mean <= _SMALL_MEAN, count, jnp.maximum(jnp.floor(mean + root * normal + series), 0)
     )
 
 

@@ -14,19 +14,19 @@ import numpy as np
 from jax.interpreters.ad import JVPTracer
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxnet.checks import as_floats, as_key, as_positive, check_neurons, fail_if, is_concrete
+from jaxnet.checks import as_floats, as_key, as_positive, fail_if, is_concrete
 from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
 from jaxnet.dynamics.fixed import integrate_fixed
 from jaxnet.dynamics.inputs import as_inputs, edges_of
 from jaxnet.dynamics.noise import as_noise
+from jaxnet.dynamics.rosenbrock import LowRankImplicit, default_solver
 from jaxnet.dynamics.schedule import plan_chunks, plan_steps
 from jaxnet.dynamics.solvers import check_solver, is_explicit
 from jaxnet.dynamics.stiffness import fastest_rate, probe_like
-from jaxnet.dynamics.system import Status, assemble
+from jaxnet.dynamics.system import Status, as_states, assemble
 from jaxnet.dynamics.tracing import is_transformed, trace
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
-from jaxnet.networks.rate import RateNetwork
 from jaxnet.results import Result
 
 _FAILURES = {
@@ -112,7 +112,7 @@ def simulate(
     >>> run.states.shape, round(float(run.final[0, 0]), 4)  # exp(-1)
     ((5, 101, 3), 0.3679)
     """
-    initial = _as_states(net, initial)
+    initial = as_states("initial", net, initial)
     duration = _as_scalar("duration", duration)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
@@ -129,8 +129,7 @@ def simulate(
 
     adaptive = dt is None and noise is None
     if solver is None:
-        solver = getattr(net, "default_solver", diffrax.Tsit5()) if adaptive else diffrax.Heun()
-    assert solver is not None
+        solver = default_solver(net) if adaptive else diffrax.Heun()
     check_solver(solver, adaptive=adaptive)
     adjoint = adjoint or _default_adjoint((problem, duration, times, dt))
 
@@ -164,7 +163,7 @@ def _solve(
 ) -> Run:
     system, initial = assemble(*problem)
     _require_room(initial, jax.eval_shape(system.record, initial), len(times), solver)
-    if is_explicit(solver):
+    if is_explicit(solver) or isinstance(solver, LowRankImplicit):
         outputs = integrate(system, initial, solver=solver)
     else:
         # An implicit solver would treat the batch as one network, with one huge Jacobian.
@@ -251,21 +250,7 @@ def _require_room(
     )
 
 
-def _as_states(net: Any, initial: PyTree) -> PyTree:
-    if not hasattr(net, "vector_field"):
-        raise InputError(
-            f"`net` must have a method `vector_field(state, input)`; {type(net).__name__} doesn't. "
-            "Wrap weights in `RateNetwork`; run a binary memory with `recall`."
-        )
-    if isinstance(net, RateNetwork):
-        initial = as_floats("initial", initial)
-        check_neurons("initial", initial, net.size)
-        return initial
-    return jax.tree.map(
-        functools.partial(as_floats, "initial"),
-        initial,
-        is_leaf=lambda node: isinstance(node, list),
-    )
+_as_states = functools.partial(as_states, "initial")
 
 
 def _as_scalar(name: str, value: ArrayLike) -> Array:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from jaxnet.checks import as_floats, check_neurons
 from jaxnet.dynamics.inputs import input_at
 from jaxnet.dynamics.noise import AbstractNoise
 from jaxnet.errors import InputError
@@ -126,6 +127,21 @@ def assemble(
         raise InputError(f"There are no trials to run: the batch has shape {batch}.")
     system = System(prepared(net, math.prod(batch)), inputs, noise, key, observe, batch)
     return system, jax.tree.map(lambda part: flatten_batch(part, batch), initial)
+
+
+def as_states(name: str, net: Any, states: PyTree) -> PyTree:
+    """Check that `net` has dynamics, and that `states` could be a batch of its states."""
+    if not hasattr(net, "vector_field"):
+        raise InputError(
+            f"`net` must have a method `vector_field(state, input)`; {type(net).__name__} doesn't. "
+            "Wrap weights in `RateNetwork`; run a binary memory with `recall`."
+        )
+    if isinstance(net, RateNetwork):
+        states = as_floats(name, states)
+        check_neurons(name, states, net.size)
+        return states
+    convert = functools.partial(as_floats, name)
+    return jax.tree.map(convert, states, is_leaf=lambda node: isinstance(node, list))
 
 
 def flatten_batch(array: Array, batch: tuple[int, ...]) -> Array:

@@ -16,6 +16,7 @@ from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 
 Product = Callable[[Array], Array]
+ONCE = 0
 
 
 class AbstractWeights(eqx.Module):
@@ -40,7 +41,8 @@ class AbstractWeights(eqx.Module):
     def product(self, trials: int) -> Product:
         """The function `r -> W r`, with all that doesn't depend on `r` done beforehand.
 
-        `trials` is the number of vectors that it will be given at a time, through `vmap` too.
+        `trials` is the number of vectors that it will be given at a time, through `vmap` too,
+        or `ONCE` if it will be called too few times to repay any set-up.
         """
 
     @abc.abstractmethod
@@ -64,7 +66,7 @@ class AbstractWeights(eqx.Module):
         check_neurons("rates", rates, self.shape[1])
         if jnp.iscomplexobj(rates):
             return self.apply(rates.real) + 1j * self.apply(rates.imag)
-        return self.product(rates.size // self.shape[1])(rates.astype(float))
+        return self.product(ONCE)(rates.astype(float))
 
     def as_matrix(self) -> Array:
         """The dense matrix."""

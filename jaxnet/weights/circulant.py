@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_count, is_concrete
+from jaxnet.checks import as_count, as_entries, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.matrices import as_entries
 from jaxnet.weights.products import matmul, thin_product
 
 # With more harmonics than this, an FFT is cheaper than two thin products.

@@ -2,16 +2,14 @@
 
 from typing import Any
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_floats
+from jaxnet.checks import as_entries
 from jaxnet.errors import InputError
 from jaxnet.weights.base import AbstractWeights, Product
 from jaxnet.weights.products import dense_product, matmul, thin_product
+from jaxnet.weights.sparse import Sparse
 
 
 def as_weights(weights: Any) -> AbstractWeights:
@@ -19,18 +17,6 @@ def as_weights(weights: Any) -> AbstractWeights:
     if isinstance(weights, AbstractWeights):
         return weights
     return Sparse(weights) if hasattr(weights, "tocoo") else Dense(weights)
-
-
-def as_entries(name: str, value: Any, *dimensions: int) -> Array:
-    """A finite, non-empty array with one of the given numbers of axes."""
-    array = as_floats(name, value)
-    if array.ndim not in dimensions or array.size == 0:
-        wanted = " or ".join(f"{count}-D" for count in dimensions)
-        raise InputError(
-            f"`{name}` must be a non-empty {wanted} array, not one of shape {array.shape}. "
-            "For a batch of networks, use `jax.vmap`."
-        )
-    return array
 
 
 class Dense(AbstractWeights):
@@ -135,72 +121,3 @@ class LowRank(AbstractWeights):
 
     def _matrix(self) -> Array:
         return matmul(self.left, self.right.T)
-
-
-class Sparse(AbstractWeights):
-    """A matrix kept as its synapses: `W[rows[k], columns[k]] = values[k]`.
-
-    Takes a SciPy sparse matrix or a concrete array. Only `values` has a gradient, so training
-    keeps the wiring.
-    """
-
-    values: Array
-    rows: Array
-    columns: Array
-    dimensions: tuple[int, int] = eqx.field(static=True)
-
-    def __init__(self, matrix: Any) -> None:
-        import scipy.sparse  # slow to import, and most programs never need it
-
-        if not hasattr(matrix, "tocoo"):
-            matrix = np.asarray(as_entries("weights", matrix, 2))
-        if matrix.ndim != 2 or 0 in matrix.shape:
-            raise InputError(f"`weights` must be a non-empty matrix, not of shape {matrix.shape}.")
-        # Widening first keeps repeated entries of a narrow integer type from overflowing.
-        compressed = scipy.sparse.csr_array(matrix.astype(np.result_type(matrix.dtype, float)))
-        compressed.sum_duplicates()
-        entries = compressed.tocoo()
-        self.values = as_floats("weights", entries.data)
-        self.rows, self.columns = (jnp.asarray(index, jnp.int32) for index in entries.coords)
-        self.dimensions = int(matrix.shape[0]), int(matrix.shape[1])
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.dimensions
-
-    @property
-    def T(self) -> "Sparse":
-        order = jnp.argsort(self.columns, stable=True)
-        transposed = object.__new__(Sparse)  # __init__ needs concrete values
-        vars(transposed).update(
-            values=self.values[order],
-            rows=self.columns[order],
-            columns=self.rows[order],
-            dimensions=self.dimensions[::-1],
-        )
-        return transposed
-
-    def product(self, trials: int) -> Product:
-        from jax.experimental.sparse import BCSR  # slow to import
-
-        (height, width), rows = self.shape, self.rows
-        starts = jnp.append(0, jnp.bincount(rows, length=height).cumsum()).astype(rows.dtype)
-        compressed = BCSR((self.values, self.columns, starts), shape=self.shape)
-
-        def multiply(rates: Array) -> Array:
-            batch = rates.reshape(-1, width)
-            if len(batch) > 1 and self.values.size:
-                # Reads each synapse once for all trials, and is ten times faster for it.
-                received = (compressed @ batch.T).T
-            else:
-                arriving = self.values[:, None] * batch.T[self.columns]
-                received = jax.ops.segment_sum(arriving, rows, height, indices_are_sorted=True).T
-            return received.reshape(*rates.shape[:-1], height)
-
-        return multiply
-
-    def scaled(self, factor: Array) -> "Sparse":
-        return eqx.tree_at(lambda weights: weights.values, self, factor * self.values)
-
-    def _matrix(self) -> Array:
-        return jnp.zeros(self.shape, self.values.dtype).at[self.rows, self.columns].add(self.values)

@@ -10,20 +10,39 @@ from jaxnet.weights.base import Product, total
 # float16 has 11 significant bits, so the low half starts this far below the high one.
 _HALF_SHIFT = 2.0**11
 _FEW_MODES = 5
+_SUMMED_AT_ONCE = 256
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def project(rates: Array, modes: Array) -> Array:
+    """`modes @ r`, for `modes` of shape (R, N), accurate however large N is.
+
+    A CPU keeps one running sum, which in float32 loses two digits of a mean over 10,000 neurons.
+    """
+    *batch, size = rates.shape
+    if size <= 4 * _SUMMED_AT_ONCE:
+        return _multiply(rates, modes)
+    whole = size - size % _SUMMED_AT_ONCE
+    parts = jnp.einsum(
+        "...pn,rpn->p...r",
+        rates[..., :whole].reshape(*batch, -1, _SUMMED_AT_ONCE),
+        modes[:, :whole].reshape(len(modes), -1, _SUMMED_AT_ONCE),
+        precision="highest",
+    )
+    return parts.sum(axis=0) + _multiply(rates[..., whole:], modes[:, whole:])
+
+
 @jax.jit
 def thin_product(rates: Array, left: Array, right: Array) -> Array:
     """`left.T @ right @ r`, for factors of shape (R, N). The fused kernel knows it by name."""
     if len(left) > _FEW_MODES:
-        return matmul(matmul(rates, right.T), left)
+        return matmul(project(rates, right), left)
     # Written as sums, a few modes fuse with the work around them. A CPU prefers one product.
     if jax.default_backend() == "cpu":
-        amplitudes = jnp.unstack(matmul(rates, right.T), axis=-1)
+        amplitudes = jnp.unstack(project(rates, right), axis=-1)
     else:
         amplitudes = [(rates * mode).sum(axis=-1) for mode in right]
     return total(size[..., None] * mode for size, mode in zip(amplitudes, left, strict=True))
@@ -34,7 +53,17 @@ def dense_product(matrix: Array, trials: int) -> Product:
     arithmetic_bound = trials >= 64 and matrix.size >= 2**20
     if arithmetic_bound and matrix.dtype == jnp.float32 and jax.default_backend() == "gpu":
         return product_from_halves(matrix)
-    return lambda rates: jnp.einsum("...j,ij->...i", rates, matrix, precision="highest")
+    if trials > 1 and jax.default_backend() == "cpu":
+        # A CPU is up to twice as fast with the transpose in memory; XLA would fold it away.
+        transposed = lax.optimization_barrier(matrix.T)
+        return lambda rates: matmul(rates, transposed)
+    return lambda rates: _multiply(rates, matrix)
+
+
+def _multiply(rates: Array, matrix: Array) -> Array:
+    if rates.size and rates.size == rates.shape[-1]:  # XLA has a faster way with a lone vector
+        return matmul(matrix, rates.ravel()).reshape(*rates.shape[:-1], -1)
+    return jnp.einsum("...j,ij->...i", rates, matrix, precision="highest")
 
 
 def product_from_halves(matrix: Array) -> Product:

@@ -2,8 +2,10 @@ import diffrax
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 
 import jaxnet as jn
+from jaxnet.dynamics.noise import spike_counts
 
 KEY = jax.random.key(0)
 
@@ -59,3 +61,11 @@ def test_poisson_noise_refuses_negative_rates():
         jn.simulate(
             jn.RateNetwork([[0.0]], jax.nn.identity, -1), [0.0], 1, noise=jn.Poisson(5), key=KEY
         )
+
+
+def test_spike_counts_are_the_poisson_quantiles_of_their_uniform_draws(dtype):
+    means = np.repeat(dtype([[0], [1e-3], [0.5], [5], [12], [12.1], [80], [5000]]), 50_000, axis=1)
+    counts = jax.jit(spike_counts)(KEY, means)
+    uniform = np.asarray(jax.random.uniform(KEY, means.shape, dtype), float)
+    below, upto = (scipy.stats.poisson.cdf(counts - fewer, means) for fewer in (1, 0))
+    assert np.all((below - 5e-5 <= uniform) & (uniform <= upto + 5e-5))

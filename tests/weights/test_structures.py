@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import jaxnet as jn
 from jaxnet.weights.circulant import cheapest_circulant
+from jaxnet.weights.prepared import prepared
 from jaxnet.weights.products import product_from_halves
 
 
@@ -48,7 +49,8 @@ def structures(rng, n=15):
 
 @jax.jit
 def views(weights, rates):
-    return weights.as_matrix(), weights.apply(rates), (weights / -2).T.apply(rates[0, 0])
+    in_loops = prepared(weights).apply(rates[0, 0]), prepared(weights, 6).apply(rates)
+    return weights.as_matrix(), weights.apply(rates), (weights / -2).T.apply(rates[0, 0]), *in_loops
 
 
 @settings(max_examples=3)
@@ -58,6 +60,7 @@ def test_every_structure_equals_its_matrix(dtype, seed):
     rates = rng.normal(size=(2, 3, 15))
     for name, (weights, matrix) in structures(rng).items():
         expected = matrix, rates @ matrix.T, rates[0, 0] @ matrix / -2
+        expected += matrix @ rates[0, 0], rates @ matrix.T
         for got, wanted in zip(views(weights, rates), expected, strict=True):
             assert got.dtype == dtype
             np.testing.assert_allclose(got, wanted, atol=200 * np.finfo(dtype).eps, err_msg=name)
@@ -94,6 +97,23 @@ def test_the_cheapest_form_is_exact_to_rounding(dtype, n):
     assert isinstance(weights, jn.Harmonics) or n == 16
     got = jax.jit(lambda weights: weights.apply(rates))(weights)
     np.testing.assert_allclose(got, expected, rtol=50 * np.finfo(dtype).eps)
+
+
+def test_sparse_rows_of_any_length_are_bundled_correctly():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(300, 200)) * (rng.random((300, 200)) < rng.random((300, 1)) ** 20)
+    rates = rng.normal(size=200)
+    got = jax.jit(lambda weights: prepared(weights).apply(rates))(jn.Sparse(matrix))
+    np.testing.assert_allclose(got, matrix @ rates, atol=1e-5)
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (3,)])
+@pytest.mark.parametrize("size", [1024, 10_001, 10**6])
+def test_long_sums_of_like_signed_terms_keep_five_digits(batch, size):
+    rates, even = np.full((*batch, size), 0.1), np.full((size, 2), 0.5 / size)
+    forms = jn.LowRank(np.ones((3, 2)), even), jn.Harmonics(size, [1 / size, 0])
+    for received in jax.jit(lambda forms, r: [w.apply(r) for w in forms])(forms, rates):
+        np.testing.assert_allclose(received, 0.1, rtol=1e-5)
 
 
 def test_repeated_sparse_entries_add_without_overflow():
