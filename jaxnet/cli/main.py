@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import platformdirs
 import typer
 
+from jaxnet.cli.analyze import analyze
 from jaxnet.cli.capacity import capacity
 from jaxnet.errors import JaxnetError
 
-COMMANDS = (capacity,)
+COMMANDS = (capacity, analyze)
 INTERRUPTED = 130
 
 # Plain help, because importing rich would double the time that `--help` takes.
