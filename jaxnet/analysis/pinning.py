@@ -16,8 +16,6 @@ from jaxnet.analysis.krylov import Operator, combine, divide, dot, epsilon, norm
 
 Flow = Callable[[Array], Array]
 
-_MOST_STEPS = 5000
-
 
 def dual(gauges: Array, tangents: Array) -> Array:
     """The combinations of `gauges` that read 1 on their own tangent and 0 on the others."""
@@ -69,7 +67,9 @@ class _Relaxing(NamedTuple):
     steps: Array
 
 
-def relax(flow: Flow, states: Array, rate: Array, tolerance: float | Array) -> Array:
+def relax(
+    flow: Flow, states: Array, rate: Array, tolerance: float | Array, steps: int | Array = 5000
+) -> Array:
     """Follow `flow` until the `unrest` is below `tolerance`, or rounding stops its fall.
 
     An error-controlled solver hovers at its tolerance and never arrives. Here each step is as
@@ -104,4 +104,4 @@ def relax(flow: Flow, states: Array, rate: Array, tolerance: float | Array) -> A
     start = _Relaxing(
         states, flow(states), 0.2 / rate * column, jnp.inf * column, 0 * column, jnp.array(0)
     )
-    return lax.while_loop(lambda now: moving(now).any() & (now.steps < _MOST_STEPS), step, start)[0]
+    return lax.while_loop(lambda now: moving(now).any() & (now.steps < steps), step, start)[0]

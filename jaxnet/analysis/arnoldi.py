@@ -1,0 +1,86 @@
+"""The rightmost eigenvalue of many operators at a time, from their products alone."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxnet.analysis.krylov import Operator, epsilon, norm, unit
+from jaxnet.dynamics.stiffness import probe_like
+
+_MOST_RESTARTS = 200
+
+
+class Mode(NamedTuple):
+    value: Array  # (B,), complex
+    vector: Array  # (B, n), a real unit vector of the mode
+    radius: Array  # (B,), the largest eigenvalue's magnitude, roughly
+    converged: Array  # (B,)
+
+
+def rightmost(
+    operator: Operator, like: Array, tolerance: float | Array, seed: Array | int = 0
+) -> Mode:
+    """Restarted Arnoldi on each row of arrays like `like`, (B, n). It has no gradient.
+
+    `tolerance` is relative to the eigenvalue, or to its distance from the next if that is larger.
+    Another `seed` starts from another vector, which a repeated eigenvalue needs.
+    """
+    size = like.shape[-1]
+    depth = size if size <= 40 else 16
+    probes = probe_like(jnp.zeros((1, size + depth + 1), like.dtype))[0]
+    probes = jnp.roll(probes, 7 * seed)
+
+    def restart(carry: tuple[Mode, Array]) -> tuple[Mode, Array]:
+        old, count = carry
+        basis, hessenberg = _arnoldi(operator, old.vector, probes, depth)
+        values, mixtures = jnp.linalg.eig(hessenberg[:, :-1])
+        order = jnp.argsort(-values.real, axis=-1)
+        values = jnp.take_along_axis(values, order, axis=-1)
+        mixture = jnp.take_along_axis(mixtures, order[:, None, :1], axis=-1)[..., 0]
+        value, radius = values[:, 0], jnp.maximum(old.radius, jnp.abs(values).max(axis=-1))
+        spacing = (value - values[:, min(1, size - 1)]).real
+        residual = jnp.abs(hessenberg[:, -1, -1] * mixture[:, -1]) * (depth < size)
+        allowed = tolerance * jnp.maximum(jnp.abs(value.real), spacing) + 30 * epsilon() * radius
+        vector = jnp.einsum("bj,bjn->bn", mixture.real, basis[:, :-1], precision="highest")
+        return Mode(value, unit(vector), radius, residual <= allowed), count + 1
+
+    def unfinished(carry: tuple[Mode, Array]) -> Array:
+        mode, count = carry
+        return jnp.any(~mode.converged & jnp.isfinite(mode.value)) & (count < _MOST_RESTARTS)
+
+    nothing = jnp.zeros(len(like), like.dtype)
+    vector = jnp.broadcast_to(unit(probes[:size]), like.shape)
+    start = Mode(nothing + 0j, vector, nothing, nothing > 0), jnp.array(0)
+    return lax.while_loop(unfinished, restart, start)[0]
+
+
+def _arnoldi(operator: Operator, start: Array, probes: Array, depth: int) -> tuple[Array, Array]:
+    """An orthonormal basis, (B, depth + 1, n), and the operator in it, (B, depth + 1, depth)."""
+    rows, size = start.shape
+
+    def extend(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis, hessenberg = carry
+
+        def project_out(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            image, removed, _ = carry
+            overlaps = jnp.einsum("bjn,bn->bj", basis, image, precision="highest")
+            rest = image - jnp.einsum("bj,bjn->bn", overlaps, basis, precision="highest")
+            # What is left after much has cancelled is not yet orthogonal.
+            again = jnp.any(norm(rest) < 0.7 * norm(image)) & (index + 1 < size)
+            return rest, removed + overlaps, again
+
+        image = operator(basis[:, index])
+        # When the basis already holds the whole image, this speck gives it a new direction.
+        speck = unit(lax.dynamic_slice_in_dim(probes, index + 1, size))
+        image += epsilon() * (norm(image) + epsilon()) * speck
+        first = image, jnp.zeros_like(hessenberg[..., 0]), jnp.array(True)
+        image, overlaps, _ = lax.while_loop(lambda carry: carry[2], project_out, first)
+        column = overlaps.at[:, index + 1].set(norm(image)[:, 0])
+        return basis.at[:, index + 1].set(unit(image)), hessenberg.at[..., index].set(column)
+
+    basis = jnp.zeros((rows, depth + 1, size), start.dtype).at[:, 0].set(start)
+    return lax.fori_loop(
+        0, depth, extend, (basis, jnp.zeros((rows, depth + 1, depth), start.dtype))
+    )
