@@ -104,9 +104,10 @@ def recall(
     if record is not None:
         check_choice("record", record, ("overlaps", "energy", "states"))
         if max_sweeps is None:
-            if not is_concrete(memory, spins, noise):
+            needed = recall(memory, spins, update, key=key).sweeps
+            if not is_concrete(needed):
                 raise InputError("Under `jit` or `vmap`, `record` needs `max_sweeps`.")
-            limit = int(recall(memory, spins, update, key=key).sweeps.max())
+            limit = int(np.asarray(needed).max())
     stop = Stop(np.int32(limit), np.bool_(max_sweeps is not None), record, limit if record else 0)
     return Recall(**_run(memory, spins, update, noise, stop), recorded=record)
 
@@ -123,8 +124,8 @@ def _run(memory: Memory, cues: Any, update: str, noise: Any, stop: Stop) -> dict
         f"The result of {trials:,} trials of {size:,} neurons",
         "Pass fewer cues at a time" + (", or record fewer sweeps." if stop.record else "."),
     )
-    on_gpu = jax.default_backend() != "cpu"
-    plan = make_plan(memory, share, update, noisy=noise[0] is not None, split=split, on_gpu=on_gpu)
+    noisy, recording = noise[0] is not None, stop.record is not None
+    plan = make_plan(memory, share, update, noisy=noisy, recording=recording, split=split)
     if mesh:
         memory = place(memory, mesh, split)
         cues, noise = jax.device_put((cues, noise), NamedSharding(mesh, PartitionSpec()))

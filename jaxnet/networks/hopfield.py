@@ -45,9 +45,7 @@ class Hopfield(Memory):
     matrix: AbstractWeights | None  # None under the Hebb rule
     most_inputs: int | None = eqx.field(static=True)  # of any neuron, if the matrix is sparse
 
-    def __init__(
-        self, patterns: ArrayLike | RandomPatterns, rule: Any = "hebb", *, count: Any = None
-    ) -> None:
+    def __init__(self, patterns: Any, rule: Any = "hebb", *, count: Any = None) -> None:
         patterns = as_patterns(patterns)
         self.shape = total, size = patterns.shape[0], patterns.shape[1]
         self.count = as_stored_count(count, total)

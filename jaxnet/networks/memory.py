@@ -37,14 +37,15 @@ def as_patterns(patterns: Any) -> Any:
         return patterns
     spins = as_spins("patterns", patterns)
     check_pattern_shape(spins.shape)
-    if isinstance(spins, np.ndarray) and fits_one_device(spins.nbytes):
+    if isinstance(spins, np.ndarray) and fits_one_device(spins):
         return jax.device_put(spins)
     return spins
 
 
-def fits_one_device(nbytes: int) -> bool:
-    """Whether there is room for an array, for a rearranged copy of it, and for work on them."""
-    return nbytes < 2**24 or 3 * nbytes < free_bytes()
+def fits_one_device(patterns: np.ndarray | Array) -> bool:
+    """Whether there is room for the patterns, and for the two copies that `recall` may arrange."""
+    copies = 3 if isinstance(patterns, np.ndarray) else 2
+    return patterns.nbytes < 2**24 or copies * patterns.nbytes < free_bytes()
 
 
 def check_pattern_shape(shape: tuple[int, ...]) -> None:

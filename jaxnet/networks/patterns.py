@@ -95,11 +95,11 @@ def corrupt(key: PRNGKeyArray, patterns: ArrayLike, fraction: ArrayLike) -> Arra
 
 
 def as_spins(name: str, value: Any, *, silent: int = -1) -> Any:
-    """`value` as int8, checked to hold only 1 and `silent`. What is on the host stays there."""
+    """`value` as int8, checked to hold only 1 and `silent`. It is not moved to a device."""
     if not is_concrete(value):
         array = jnp.asarray(value)
-    elif isinstance(value, jax.Array):
-        array = value
+    elif isinstance(value, jax.Array) and (value.committed or value.size > 2**14):
+        array = value  # a small one is checked sooner on the host, with nothing to compile
     else:
         try:
             array = np.asarray(value)

@@ -61,8 +61,14 @@ def test_energy_never_rises_under_sequential_updates(seed, count):
     ("update", "count", "size", "plan"),
     [
         ("sequential", 1, 1, {}),
-        ("sequential", 50, 300, {"widths": (16, 4, 1), "block": 48, "on_gpu": True}),
-        ("parallel", 50, 300, {"widths": (16, 4), "block": 112, "keep_blocks": False}),
+        (
+            "sequential",
+            50,
+            300,
+            {"stages": ((16, 16), (4, 4), (1, 1)), "block": 48, "on_gpu": True},
+        ),
+        ("parallel", 50, 700, {"on_gpu": True}),
+        ("parallel", 50, 300, {"stages": ((16, 16), (9, 3)), "block": 112, "keep_blocks": False}),
         ("random", 2100, 67, {"on_gpu": True, "block": 32}),
     ],
 )
@@ -92,6 +98,11 @@ def test_products_from_digits_are_exact_or_keep_their_sign(bound):
     assert_array_equal(product, np.clip(values @ pattern.T, -SATURATION, SATURATION))
 
 
+def test_a_perfect_recall_has_an_overlap_of_exactly_one():
+    pattern = signs(0, 1, 41)  # 41 * (1 / 41) is below 1 in float32
+    assert jn.recall(jn.Hopfield(pattern), pattern, "parallel").overlaps.item() == 1
+
+
 def test_a_zero_field_keeps_the_spin():
     cues = np.array(list(itertools.product([-1, 1], repeat=2)))
     out = jn.recall(jn.Hopfield([[1, 1], [1, -1]]), cues.reshape(2, 2, 2), "parallel")
@@ -108,7 +119,7 @@ def test_a_cycle_ends_as_it_would_after_max_sweeps():
 
 
 def test_the_history_carries_finished_trials_on(replan):
-    replan(widths=(12, 3))
+    replan(stages=((12, 12), (6, 3)))
     patterns = signs(0, 40, 263)
     cues = noisy_cues(1, patterns, 12)
     out = jn.recall(jn.Hopfield(patterns), cues, "parallel", record="overlaps")
@@ -146,7 +157,7 @@ def test_a_million_neurons_compile_to_less_than_ten_gibibytes(monkeypatch):
 
 
 def test_sets_of_patterns_run_together_under_vmap(replan):
-    replan(widths=(12, 3))
+    replan(stages=((12, 12), (6, 3)))
     patterns, counts = signs(0, 3, 20, 64), np.array([3, 20, 11])
     cues = signs(1, 12, 64)
     run = jax.vmap(lambda patterns, count: jn.recall(jn.Hopfield(patterns, count=count), cues))
@@ -172,7 +183,7 @@ def test_visits_follow_the_boltzmann_distribution(update):
 def test_noise_does_not_depend_on_the_layout_or_on_later_cues(replan):
     memory, cues = jn.Hopfield(signs(0, 9, 101)), signs(1, 11, 101)
     whole = jn.recall(memory, cues, "random", 0.7, KEY, 4)
-    replan(widths=(3,), block=16)
+    replan(stages=((3, 3),), block=16)
     assert_array_equal(jn.recall(memory, cues[:7], "random", 0.7, KEY, 4).states, whole.states[:7])
 
 

@@ -45,7 +45,7 @@ def compare_with_one_device():
     assert devices.choose_devices(memory, 1, ())[1]
     assert_equals_plain_loop(memory, patterns[:, 1:], cues[:1, 1:], "sequential")
 
-    storage.fits_one_device = devices.fits_one_device = lambda nbytes: False
+    storage.fits_one_device = devices.fits_one_device = lambda _: False
     memory = jn.Hopfield(patterns)
     shares = devices.place(memory, *devices.choose_devices(memory, 1, ())).patterns
     assert [shard.data.shape for shard in shares.addressable_shards] == 3 * [(25, 51)]

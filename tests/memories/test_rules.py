@@ -76,17 +76,17 @@ def asymmetric_weights(structure):
 
 
 @pytest.mark.parametrize(
-    ("structure", "update"),
+    ("structure", "update", "plan"),
     [
-        ("dense", "sequential"),
-        ("dense", "parallel"),
-        ("sparse", "random"),
-        ("sparse", "parallel"),
-        ("sum", "sequential"),
+        ("dense", "sequential", {"block": 64, "stages": ((9, 9), (4, 2))}),
+        ("dense", "parallel", {}),
+        ("sparse", "random", {"block": 64}),
+        ("sparse", "parallel", {"on_gpu": True}),
+        ("sum", "sequential", {"block": 64}),
     ],
 )
-def test_a_users_weights_equal_the_plain_loop(replan, structure, update):
-    replan(**({} if update == "parallel" else {"block": 64, "widths": (9, 2)}))
+def test_a_users_weights_equal_the_plain_loop(replan, structure, update, plan):
+    replan(**plan)
     weights, matrix = asymmetric_weights(structure)
     out, final = assert_follows(jn.Hopfield(PATTERNS, weights), by_matrix(matrix), CUES, update)
     assert_allclose(out.overlaps, final @ PATTERNS.T / 151, atol=1e-6)
@@ -152,7 +152,7 @@ def covariance(patterns, level):
 
 @pytest.mark.parametrize("update", ["sequential", "parallel"])
 def test_sparse_coding_equals_the_plain_loop(replan, update):
-    replan(block=64, widths=(9, 2))
+    replan(block=64, on_gpu=update == "parallel")
     patterns = jn.sparse_patterns(KEY, 90, 151, coding_level=0.1)
     memory = jn.SparseMemory(patterns, threshold=0.4321, coding_level=0.1, count=70)
     stored = patterns[:70].toarray()

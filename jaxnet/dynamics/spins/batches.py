@@ -30,7 +30,7 @@ def run_trials(
 ) -> dict[str, Any]:
     """The fields of a `Recall`, for int8 `cues` (..., N). `noise` is (temperature, key)."""
     shape, cues = cues.shape[:-1], cues.reshape(-1, plan.size)
-    total = round_up(len(cues), plan.widths[0] * (mesh.size if mesh else 1))
+    total = round_up(len(cues), plan.batch * (mesh.size if mesh else 1))
     index = jnp.where(jnp.arange(total) < len(cues), jnp.arange(total, dtype=jnp.int32), -1)
     run = partial(_on_one_device, plan)
     if mesh:
@@ -49,7 +49,7 @@ def run_trials(
 def _on_one_device(
     plan: Plan, memory: Memory, cues: Array, index: Array, noise: Any, stop: Stop
 ) -> dict[str, Any]:
-    sweep, width = Sweep(_fields_of(memory, plan), *noise), plan.widths[0]
+    sweep, width = Sweep(_fields_of(memory, plan), *noise), plan.batch
     if len(cues) == width:
         return settle(sweep, stop, cues, index)
     batches = cues.reshape(-1, width, plan.size), index.reshape(-1, width)
@@ -59,7 +59,7 @@ def _on_one_device(
 
 def _fields_of(memory: Memory, plan: Plan) -> Fields:
     if isinstance(memory, SparseMemory):
-        return CovarianceFields(plan, memory)
+        return CovarianceFields(memory, plan)
     if isinstance(memory, PolynomialMemory):
         return PolynomialFields(memory, plan)
     assert isinstance(memory, Hopfield)
@@ -70,5 +70,5 @@ def _fields_of(memory: Memory, plan: Plan) -> Fields:
     if not plan.by_rows:
         return ProductFields(memory, plan)
     if isinstance(memory.matrix, Dense):
-        return DenseFields(plan, memory)
+        return DenseFields(memory, plan)
     return SparseFields(memory, plan)

@@ -1,7 +1,7 @@
 """Fields of the covariance rule for 0/1 patterns, from lists of each neuron's patterns."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -9,6 +9,7 @@ from jaxtyping import Array, Int32
 
 from jaxnet.dynamics.spins.digits import contract
 from jaxnet.dynamics.spins.fields import Fields, Noise, sum_listed
+from jaxnet.dynamics.spins.plan import Plan
 from jaxnet.networks.sparse_coding import SparseMemory
 
 
@@ -18,8 +19,10 @@ class CovarianceFields(Fields):
     The sums are three such counts, all integers, so no result depends on the block size.
     """
 
-    memory: SparseMemory
-    trial_axis: ClassVar[int] = -1
+    trial_axis = -1
+
+    def __init__(self, memory: SparseMemory, plan: Plan) -> None:
+        self.memory, self.plan = memory, plan
 
     def rows(self, neurons: Array) -> tuple[Int32[Array, "K width"], Int32[Array, " K"]]:
         members = self.memory.members.at[neurons].get(mode="clip")

@@ -1,5 +1,6 @@
 """Which devices a recall uses, and which of the memory's arrays they share out by neurons."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,11 +23,13 @@ def choose_devices(memory: Memory, trials: int, arguments: Any) -> tuple[Mesh | 
     A caller who traces, sets a default device or has put an argument on one has already chosen.
     """
     devices, table = jax.local_devices(), _neuron_table(memory)[0](memory)
-    if not is_concrete(memory, arguments):
+    # Inside `jit` a new array is traced, even if every argument is a constant.
+    if not is_concrete(memory, arguments) or (len(devices) > 1 and not is_concrete(jnp.zeros(()))):
         return None, False
-    too_large = isinstance(table, np.ndarray) and not fits_one_device(table.nbytes)
+    patterns = table if getattr(memory, "matrix", None) is None else None
+    too_large = isinstance(patterns, np.ndarray | jax.Array) and not fits_one_device(patterns)
     split = too_large or (isinstance(table, jax.Array) and not table.is_fully_replicated)
-    placed = jax.config.jax_default_device is not None or any(  # pyright: ignore[reportAttributeAccessIssue]
+    placed = jax.default_device.value is not None or any(
         isinstance(leaf, jax.Array) and leaf.committed and len(leaf.devices()) == 1
         for leaf in jax.tree.leaves((memory, arguments))
     )
@@ -34,7 +37,7 @@ def choose_devices(memory: Memory, trials: int, arguments: Any) -> tuple[Mesh | 
         devices, split = devices[:1], False
     if too_large:
         require_memory(
-            3 * table.nbytes / len(devices),
+            3 * math.prod(memory.shape) / len(devices),
             f"Recalling from {memory.shape[0]:,} stored patterns of {memory.size:,} neurons",
             "`RandomPatterns` take no room, and more devices would share the neurons.",
         )

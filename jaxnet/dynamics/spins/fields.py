@@ -2,9 +2,8 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int8, UInt32
@@ -15,7 +14,7 @@ from jaxnet.dynamics.spins.plan import DEVICE_AXIS, Plan
 Decide = Callable[[Array], Array]  # from a block's sums to its new spins
 
 
-class Noise(eqx.Module):
+class Noise(NamedTuple):
     """The temperature, and two random words for each trial and neuron of a block."""
 
     temperature: Float[Array, ""]
@@ -33,7 +32,7 @@ class Noise(eqx.Module):
         return self.temperature * jnp.log(uniform / (1 - uniform))
 
 
-class Fields(eqx.Module):
+class Fields(abc.ABC):
     """A memory, arranged for sweeping B trials through blocks of K neurons.
 
     A `summary` is whatever the fields are computed from, such as the overlaps; it is linear in the
@@ -41,7 +40,7 @@ class Fields(eqx.Module):
     effect of flips earlier in the same block can be added to them, through a `coupling`.
     """
 
-    plan: Plan = eqx.field(static=True)
+    plan: Plan
     trial_axis: ClassVar[int] = 0  # of the arrays in a summary
 
     @abc.abstractmethod
@@ -67,6 +66,10 @@ class Fields(eqx.Module):
 
     @abc.abstractmethod
     def energy(self, summary: Any) -> Float[Array, " B"]: ...
+
+    def per_neuron(self, sums: Array) -> Array:
+        """sums / N. The compiler multiplies by 1 / N, which could leave a perfect match below 1."""
+        return jnp.where(abs(sums) == self.plan.size, jnp.sign(sums), sums / self.plan.size)
 
     def catch_up(self, summary: Any, rows: Any) -> Any:
         """Do any work that `add` put off, just before the sums are needed."""

@@ -1,7 +1,7 @@
 """Fields computed from a weight matrix: dense, sparse, or of any other structure."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -22,8 +22,10 @@ class MatrixFields(Fields):
     `rows` starts with the block's neurons and with the summed magnitude of each one's weights.
     """
 
-    memory: Hopfield
-    trial_axis: ClassVar[int] = -1
+    trial_axis = -1
+
+    def __init__(self, memory: Hopfield, plan: Plan) -> None:
+        self.memory, self.plan = memory, plan
 
     @abc.abstractmethod
     def within(self, rows: Any) -> Float[Array, "K K"]:
@@ -44,9 +46,9 @@ class MatrixFields(Fields):
         return super().decide(jnp.where(tied, 0, sums), rows, spins, barrier)
 
     def overlaps(self, summary: Array) -> Array:
-        sums = contract(summary.T.astype(jnp.int8), jnp.asarray(self.memory.patterns))
+        sums = contract(summary.T, jnp.asarray(self.memory.patterns, float))
         stored = jnp.arange(sums.shape[-1]) < self.memory.count
-        return jnp.where(stored, sums, 0).astype(float) / self.plan.size
+        return self.per_neuron(jnp.where(stored, sums, 0))
 
     def energy(self, summary: Array) -> Array:
         def block_energy(neurons: Array) -> Array:
@@ -72,11 +74,9 @@ class DenseFields(MatrixFields):
 class SparseFields(MatrixFields):
     """Each neuron's synapses, padded to the number that the best connected one has."""
 
-    starts: Array
-
     def __init__(self, memory: Hopfield, plan: Plan) -> None:
         assert isinstance(memory.matrix, Sparse)
-        self.memory, self.plan = memory, plan
+        super().__init__(memory, plan)
         self.starts = jnp.searchsorted(memory.matrix.rows, jnp.arange(plan.padded_size + 1))
 
     def rows(self, neurons: Array) -> Any:
@@ -102,22 +102,24 @@ class SparseFields(MatrixFields):
 class ProductFields(MatrixFields):
     """Any structure, through its own product with whole states."""
 
-    magnitudes: Array
-
     def __init__(self, memory: Hopfield, plan: Plan) -> None:
-        self.memory, self.plan = memory, plan
-        if isinstance(memory.matrix, Dense):
-            self.magnitudes = abs(memory.matrix.matrix).sum(1)
+        super().__init__(memory, plan)
+        weights = memory.weights
+        self.multiply = weights.product(plan.batch)
+        if isinstance(weights, Dense):
+            self.magnitudes = abs(weights.matrix).sum(1)
+        elif isinstance(weights, Sparse):
+            self.magnitudes = jnp.zeros(plan.size).at[weights.rows].add(abs(weights.values))
         else:  # estimated from the response to a few random states
             bits = random_words(jnp.zeros(2, jnp.uint32), 0, jnp.arange(plan.size))[0]
             signs = jnp.where((bits >> jnp.arange(8, dtype=jnp.uint32)[:, None]) & 1, 1.0, -1.0)
-            self.magnitudes = plan.size**0.5 * abs(memory.weights.apply(signs)).mean(0)
+            self.magnitudes = plan.size**0.5 * abs(self.multiply(signs)).mean(0)
 
     def rows(self, neurons: Array) -> Any:
         return neurons, self.magnitudes.at[neurons].get(mode="clip")
 
     def sums(self, summary: Array, rows: Any, spins: Array) -> Array:
-        return self.memory.weights.apply(summary.T).T.at[rows[0]].get(mode="clip").T
+        return self.multiply(summary.T).T.at[rows[0]].get(mode="clip").T
 
     def within(self, rows: Any) -> Array:
         alone = jnp.arange(self.plan.size)[:, None] == rows[0]

@@ -43,8 +43,6 @@ class OverlapFields(Fields):
 
     source: Array | RandomPatterns
     by_neuron: Array | None  # bytes or bits, where blocks aren't cut straight from the source
-    count: Array
-    total: int
 
     def __init__(self, memory: Hopfield | PolynomialMemory, plan: Plan) -> None:
         self.plan, self.count, self.total = plan, memory.count, memory.shape[0]
@@ -83,7 +81,7 @@ class OverlapFields(Fields):
         return summary + rows.to_patterns(change)
 
     def overlaps(self, summary: Array) -> Array:
-        return summary[:, : self.total].astype(float) / self.plan.size
+        return self.per_neuron(summary[:, : self.total].astype(float))
 
 
 class HebbFields(OverlapFields):
@@ -163,8 +161,6 @@ class PolynomialFields(OverlapFields):
     It is (A xi - sum(B) s) / (2 k N^(k-1)), where A and M^k + B are the parts of (M + 2)^k that
     are odd and even in the 2. It is not linear in the spins, so it has no coupling.
     """
-
-    degree: int
 
     def __init__(self, memory: PolynomialMemory, plan: Plan) -> None:
         super().__init__(memory, plan)

@@ -45,12 +45,16 @@ class Plan:
     update: str
     can_cycle: bool
     block: int
-    widths: tuple[int, ...]  # the trials in a batch, and the sizes through which it shrinks
+    stages: tuple[tuple[int, int], ...]  # as a batch shrinks: (trials held, trials swept at once)
     keep_blocks: bool  # or else fetch each block's data on every visit
     keep_bits: bool
     by_rows: bool  # whether a weight matrix is read row by row, or through its own product
     split: bool  # whether each device holds only some neurons' data
     on_gpu: bool
+
+    @property
+    def batch(self) -> int:
+        return self.stages[0][0]
 
     @property
     def padded_size(self) -> int:
@@ -66,9 +70,10 @@ class Plan:
 
 
 def make_plan(
-    memory: Memory, trials: int, update: str, *, noisy: bool, split: bool, on_gpu: bool
+    memory: Memory, trials: int, update: str, *, noisy: bool, recording: bool, split: bool
 ) -> Plan:
     """The plan for one device's share of the trials."""
+    on_gpu = jax.default_backend() != "cpu"
     appetite, (count, size) = GPU if on_gpu else CPU, memory.shape
     ordered, matrix = update != "parallel", getattr(memory, "matrix", None)
     by_rows = _reads_rows(memory, ordered, split)
@@ -101,6 +106,9 @@ def make_plan(
         "Use a smaller network or a lower load.",
     )
     batch = _even_share(trials, max(1, min(appetite.batch_bytes, budget // 2) // trial_bytes), 1)
+    # Where a sweep has little to set up, and little to copy, a CPU loses little on narrow ones.
+    grouped = keep_blocks and not on_gpu and not recording
+    stages = _stages(batch, size * row_bytes, grouped, appetite)
     # Ordered updates of symmetric weights lower the energy, and so can't cycle.
     can_cycle = update == "parallel" or (update == "sequential" and matrix is not None)
     return Plan(
@@ -108,7 +116,7 @@ def make_plan(
         update=update,
         can_cycle=can_cycle and not noisy,
         block=block,
-        widths=(batch,) if noisy else _widths(batch, size * row_bytes, appetite),
+        stages=stages[: 1 if noisy else 4],
         keep_blocks=keep_blocks,
         keep_bits=generated and bits_fit and not keep_blocks,
         by_rows=by_rows,
@@ -149,12 +157,16 @@ def _ordered_block(memory: Memory, trials: int, kept: bool, appetite: Appetite) 
     return max(1, min(block, 2**28 // memory.shape[0]))  # so that flips can't overflow a field
 
 
-def _widths(batch: int, trial_work: int, appetite: Appetite) -> tuple[int, ...]:
-    """Each width is compiled, so there are few."""
-    widths = [batch]
-    while widths[-1] >= 4 * appetite.narrowest and widths[-1] * trial_work >= appetite.small_sweep:
-        widths.append(widths[-1] // 4)
-    return tuple(widths[:4])
+def _stages(
+    batch: int, trial_work: int, grouped: bool, appetite: Appetite
+) -> tuple[tuple[int, int], ...]:
+    """Each width is compiled, so there are few. In groups, one width serves many batch sizes."""
+    stages, width = [(batch, batch)], batch
+    while width >= 4 * appetite.narrowest and width * trial_work >= appetite.small_sweep:
+        narrower = max(width // 16, min(width // 4, 8)) if grouped else width // 4
+        stages.append((width // 2 // narrower * narrower if grouped else narrower, narrower))
+        width = narrower
+    return tuple(stages)
 
 
 def _even_share(total: int, most: int, multiple: int) -> int:

@@ -1,13 +1,15 @@
 """Sweeping until every trial has finished, in a batch that shrinks as they do."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int8, Int32
+from jaxtyping import Array, ArrayLike, Bool, Int8, Int32
 
 from jaxnet.dynamics.spins.plan import DEVICE_AXIS
 from jaxnet.dynamics.spins.sweep import Sweep
@@ -16,8 +18,8 @@ from jaxnet.dynamics.spins.sweep import Sweep
 class Stop(eqx.Module):
     """When to stop, and what to keep on the way."""
 
-    limit: Int32[Array, ""]
-    in_phase: Bool[Array, ""]  # leave a 2-cycle only in the state that it would have at the limit
+    limit: ArrayLike
+    in_phase: ArrayLike  # leave a 2-cycle only in the state that it would have at the limit
     record: str | None = eqx.field(static=True)
     recorded_sweeps: int = eqx.field(static=True)
 
@@ -45,7 +47,7 @@ def settle(sweep: Sweep, stop: Stop, cues: Array, index: Array) -> dict[str, Any
     no = jnp.zeros(len(cues), bool)
     before = spins if plan.can_cycle else None
     trials = Trials(index, spins, before, jnp.zeros_like(index), index >= 0, no, no, history)
-    trials, summary = _shrinking(sweep, stop, plan.widths, jnp.int32(0), trials, summary)
+    trials, summary = _shrinking(sweep, stop, plan.stages, jnp.int32(0), trials, summary)
     return {
         "states": trials.spins[:, : plan.size],
         "overlaps": fields.overlaps(summary),
@@ -58,33 +60,50 @@ def settle(sweep: Sweep, stop: Stop, cues: Array, index: Array) -> dict[str, Any
 
 
 def _shrinking(
-    sweep: Sweep, stop: Stop, widths: tuple[int, ...], number: Array, trials: Trials, summary: Any
+    sweep: Sweep, stop: Stop, stages: tuple, number: Array, trials: Trials, summary: Any
 ) -> tuple[Trials, Any]:
-    """Sweep until the moving trials fit the next of `widths`, then carry on with those alone."""
-    narrower = widths[1] if len(widths) > 1 else 0
+    """Sweep until the moving trials fit the next stage, then carry on with those alone."""
+    (held, width), *later = stages
+    held_next = later[0][0] if later else 0
 
     def unfinished(state: tuple[Array, Trials, Any]) -> Array:
         moving = state[1].moving.sum()
         if sweep.fields.plan.split:  # devices that trade rows must keep in step
             moving = lax.pmax(moving, DEVICE_AXIS)
-        return (moving > narrower) & (state[0] < stop.limit)
+        return (moving > held_next) & (state[0] < stop.limit)
 
-    number, trials, summary = lax.while_loop(
-        unfinished, lambda state: _advance(sweep, stop, *state), (number, trials, summary)
-    )
-    if not narrower:
+    def sweep_all(state: tuple[Array, Trials, Any]) -> tuple[Array, Trials, Any]:
+        number, trials, summary = state
+        advance = partial(_advance, sweep, stop, number)
+        if width == held:
+            return number + 1, *advance(trials, summary)
+        groups = jnp.argsort(~trials.moving).reshape(-1, width)
+        return number + 1, *lax.fori_loop(
+            0,
+            -(-trials.moving.sum() // width),
+            lambda group, batch: _on_some(advance, groups[group], sweep, *batch),
+            (trials, summary),
+        )
+
+    number, trials, summary = lax.while_loop(unfinished, sweep_all, (number, trials, summary))
+    if not later:
         return trials, summary
-    chosen = jnp.argsort(~trials.moving)[:narrower]
+    carry_on = partial(_shrinking, sweep, stop, tuple(later), number)
+    return _on_some(carry_on, jnp.argsort(~trials.moving)[:held_next], sweep, trials, summary)
+
+
+def _on_some(
+    update: Callable, chosen: Array, sweep: Sweep, trials: Trials, summary: Any
+) -> tuple[Trials, Any]:
+    """Apply `update` to the chosen trials only."""
     columns = chosen if sweep.fields.trial_axis == 0 else (..., chosen)
-    rest = _shrinking(
-        sweep, stop, widths[1:], number, _take(trials, chosen), _take(summary, columns)
-    )
-    return _put(trials, chosen, rest[0]), _put(summary, columns, rest[1])
+    new_trials, new_summary = update(_take(trials, chosen), _take(summary, columns))
+    return _put(trials, chosen, new_trials), _put(summary, columns, new_summary)
 
 
 def _advance(
     sweep: Sweep, stop: Stop, number: Array, trials: Trials, summary: Any
-) -> tuple[Array, Trials, Any]:
+) -> tuple[Trials, Any]:
     spins, summary = sweep(number, trials.spins, summary, trials.index, trials.moving)
     number, converged, cycling = number + 1, trials.converged, trials.cycling
     if sweep.temperature is None:
@@ -105,7 +124,7 @@ def _advance(
         cycling=cycling,
         history=history,
     )
-    return number, trials, summary
+    return trials, summary
 
 
 def _observe(sweep: Sweep, stop: Stop, spins: Array, summary: Any) -> Array:

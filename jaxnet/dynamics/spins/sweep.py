@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -12,19 +11,15 @@ from jaxnet.dynamics.spins.fields import Fields, Noise
 from jaxnet.networks.patterns import random_words, seed_of
 
 
-class Sweep(eqx.Module):
+class Sweep:
     """Random numbers depend on the key, the sweep, the trial and the neuron alone."""
 
-    fields: Fields
-    temperature: Array | None  # None where there is no noise
-    key: PRNGKeyArray | None
-    kept: Any  # the rows and coupling of every block, if the plan keeps them
-
     def __init__(self, fields: Fields, temperature: Array | None, key: PRNGKeyArray | None) -> None:
+        """`temperature` is None where there is no noise."""
         self.fields, self.temperature, self.key = fields, temperature, key
-        plan = fields.plan
-        blocks = plan.neurons()
-        self.kept = lax.map(lambda n: _block_data(fields, n), blocks) if plan.keep_blocks else None
+        self.kept = None  # or the rows and coupling of every block
+        if fields.plan.keep_blocks:
+            self.kept = lax.map(lambda block: _block_data(fields, block), fields.plan.neurons())
 
     def summarise(self, spins: Int8[Array, "B N"]) -> Any:
         """The summary of these spins, which are zero past the last neuron."""
