@@ -1,6 +1,6 @@
 """`fit`: gradient descent on any part of any model, in a compiled loop."""
 
-import hashlib
+import functools
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,11 +15,12 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxnet.checks import as_count, as_key, is_concrete
+from jaxnet.dynamics.tracing import Traced, trace
 from jaxnet.errors import InputError, SolveError
 from jaxnet.progress import progress_bar
 from jaxnet.results import Result
 from jaxnet.tuning.constraints import Constraint
-from jaxnet.tuning.parameters import AnnealedAdam, default_rates, trained_marks
+from jaxnet.tuning.parameters import annealed_adam, default_rates, trained_marks
 from jaxnet.tuning.projection import Projection, constrain
 
 Loss = Callable[[Any, PRNGKeyArray], Array]
@@ -89,15 +90,20 @@ def fit(
             f"`optimizer` must be an optax optimiser, such as `optax.adam(1e-3)`, "
             f"not {optimizer!r:.60}."
         )
+    if not callable(loss):
+        raise InputError(f"`loss` must be a function of (model, key), not {loss!r:.60}.")
     model, marks = trained_marks(model, trainable)
     model, marks, projection = constrain(model, marks, constraints)
     trained, frozen = eqx.partition(model, marks)
     if optimizer is None:
-        optimizer = AnnealedAdam(default_rates(model, marks), jnp.asarray(steps))
-    problem = _Problem(loss, frozen, projection, optimizer, key, _digest(loss, model, key))
+        optimizer = annealed_adam(default_rates(model, marks), steps)
+    problem = _Problem(loss, frozen, projection, optax.with_extra_args_support(optimizer), key)
+    # Traced, a new loss or optimiser that does the same operations needs no new compilation.
+    state = _call(trace(problem.start, trained, reusable=True), trained)
+    step = trace(problem.step, state, reusable=True)
 
     with progress_bar("Fitting", steps, show=progress) as advance:
-        trained, losses, failure = _descend(problem, trained, steps, advance)
+        trained, losses, failure = _descend(step, state, steps, advance)
     if not len(losses):
         raise SolveError(f"Nothing was trained, because at the start {failure}.")
     message = ""
@@ -110,15 +116,6 @@ def fit(
     return Fit(eqx.combine(trained, frozen), jnp.asarray(losses[:steps]), not failure, message)
 
 
-class _Problem(eqx.Module):
-    loss: Loss
-    frozen: Any
-    projection: Projection
-    optimizer: Any
-    key: PRNGKeyArray
-    digest: bytes = eqx.field(static=True)
-
-
 class _State(NamedTuple):
     trained: Any
     last_good: Any
@@ -127,37 +124,51 @@ class _State(NamedTuple):
     finite: Array
 
 
-def _digest(loss: Loss, model: Any, key: PRNGKeyArray) -> bytes:
-    """Check the loss, and tell it from its earlier self.
+class _Problem(NamedTuple):
+    loss: Loss
+    frozen: Any
+    projection: Projection
+    optimizer: optax.GradientTransformationExtraArgs
+    key: PRNGKeyArray
 
-    `jit` knows a function by its identity, so without this a second fit would use the data that
-    the function's globals held during the first.
-    """
-    if not callable(loss):
-        raise InputError(f"`loss` must be a function of (model, key), not {loss!r:.60}.")
-    arrays, rest = eqx.partition((loss, model), eqx.is_array)
+    def start(self, trained: Any) -> _State:
+        trained = self.projection(trained)
+        state = _State(trained, trained, self.optimizer.init(trained), jnp.int32(0), jnp.bool(True))
+        # A weak type would turn strong in the first burst, and compile the loop again.
+        return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.asarray(leaf).dtype), state)
 
-    def evaluate(arrays: Any, key: PRNGKeyArray) -> Array:
-        loss, model = eqx.combine(arrays, rest)
-        value = loss(model, key)
+    def step(self, state: _State) -> tuple[_State, Array]:
+        objective = functools.partial(self.objective, jax.random.fold_in(self.key, state.step))
+        value, gradient = jax.value_and_grad(objective)(state.trained)
+        # An optimiser that rescales entries must not see directions that it can't take.
+        gradient = self.projection.direction(gradient)
+        updates, memory = self.optimizer.update(
+            gradient, state.optimizer, state.trained, value=value, grad=gradient, value_fn=objective
+        )
+        moved = self.projection(optax.apply_updates(state.trained, updates))
+        checked = jax.tree.leaves((value, state.trained))
+        finite = jnp.stack([jnp.isfinite(array).all() for array in checked]).all()
+        last_good = optax.tree.where(finite, state.trained, state.last_good)
+        return _State(moved, last_good, memory, state.step + finite, finite), value
+
+    def objective(self, key: PRNGKeyArray, trained: Any) -> Array:
+        value = self.loss(eqx.combine(trained, self.frozen), key)
         if not eqx.is_inexact_array(value) or value.shape or jnp.iscomplexobj(value):
             raise InputError(f"`loss` must return one real number, not {value!r:.80}.")
         return value
 
-    return hashlib.sha256(jax.jit(evaluate).lower(arrays, key).as_text().encode()).digest()
-
 
 def _descend(
-    problem: _Problem, trained: Any, steps: int, advance: Callable[[int], None]
+    step: Traced, state: _State, steps: int, advance: Callable[[int], None]
 ) -> tuple[Any, np.ndarray, str]:
     """The last good parameters, every finite loss, and what went wrong, if anything did."""
-    state, losses, failure = _start(problem, trained), [np.zeros(0, np.float32)], ""
+    losses, failure = [np.zeros(0, np.float32)], ""
     done, burst, longest = 0, 1, _LONGEST_BURST
     # One evaluation more than there are steps, so that the final model is checked too.
     while done <= steps and not failure:
         count, began = min(burst, steps + 1 - done), time.perf_counter()
         try:
-            state, values = jax.block_until_ready(_run(problem, state, np.asarray(count, np.int32)))
+            state, values = jax.block_until_ready(_run(step, state, np.asarray(count, np.int32)))
         except (eqx.EquinoxRuntimeError, jax.errors.JaxRuntimeError) as error:
             # A simulation inside the loss raised. Replay singly, to find the step at fault.
             failure = f"the loss raised an error ({_reason(error)})" if count == 1 else ""
@@ -176,44 +187,21 @@ def _reason(error: Exception) -> str:
     return str(error).rpartition("RuntimeError: ")[2].strip().partition("\n")[0].rstrip(".")
 
 
-@eqx.filter_jit
-def _start(problem: _Problem, trained: Any) -> _State:
-    trained = problem.projection(trained)
-    state = _State(trained, trained, problem.optimizer.init(trained), jnp.int32(0), jnp.bool(True))
-    # A weak type would turn strong in the first burst, and compile the loop again.
-    return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.asarray(leaf).dtype), state)
+@jax.jit
+def _call(function: Traced, argument: Any) -> Any:
+    return function(argument)
 
 
 @eqx.filter_jit
-def _run(problem: _Problem, start: _State, count: Array) -> tuple[_State, Array]:
+def _run(step: Traced, start: _State, count: Array) -> tuple[_State, Array]:
     """Take up to `count` steps, and return their losses in a buffer of fixed length."""
 
     def unfinished(carry: tuple[_State, Array]) -> Array:
         return carry[0].finite & (carry[0].step < start.step + count)
 
-    def step(carry: tuple[_State, Array]) -> tuple[_State, Array]:
+    def advance(carry: tuple[_State, Array]) -> tuple[_State, Array]:
         state, values = carry
-        following, value = _step(problem, state)
+        following, value = step(state)
         return following, values.at[state.step - start.step].set(value.astype(values.dtype))
 
-    return lax.while_loop(unfinished, step, (start, jnp.zeros(_LONGEST_BURST)))
-
-
-def _step(problem: _Problem, state: _State) -> tuple[_State, Array]:
-    key = jax.random.fold_in(problem.key, state.step)
-
-    def objective(trained: Any) -> Array:
-        return problem.loss(eqx.combine(trained, problem.frozen), key)
-
-    value, gradient = jax.value_and_grad(objective)(state.trained)
-    # An optimiser that rescales entries must not see directions that it can't take.
-    gradient = problem.projection.direction(gradient)
-    updates, memory = optax.with_extra_args_support(problem.optimizer).update(
-        gradient, state.optimizer, state.trained, value=value, grad=gradient, value_fn=objective
-    )
-    moved = problem.projection(optax.apply_updates(state.trained, updates))
-    finite = jnp.stack(
-        [jnp.isfinite(x).all() for x in jax.tree.leaves((value, state.trained))]
-    ).all()
-    last_good = optax.tree.where(finite, state.trained, state.last_good)
-    return _State(moved, last_good, memory, state.step + finite, finite), value
+    return lax.while_loop(unfinished, advance, (start, jnp.zeros(_LONGEST_BURST)))

@@ -8,30 +8,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array
 
 from jaxnet.errors import InputError
 from jaxnet.weights.circulant import Circulant, Harmonics
 from jaxnet.weights.matrices import Dense
 
 _RATE = 0.01
-# A drift loss is tiny, and its gradient far below Adam's usual 1e-8.
-_ADAM = optax.scale_by_adam(b2=0.99, eps=1e-16)
 
 
-class AnnealedAdam(eqx.Module):
-    """Adam with a rate for each array that falls along a cosine. New rates compile nothing."""
-
-    rates: Any
-    steps: Array
-
-    def init(self, params: Any) -> Any:
-        return _ADAM.init(params)
-
-    def update(self, gradient: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        decay = (1 + jnp.cos(jnp.pi * state.count / self.steps)) / 2
-        direction, state = _ADAM.update(gradient, state)
-        return jax.tree.map(lambda way, rate: -decay * rate * way, direction, self.rates), state
+def annealed_adam(rates: Any, steps: int) -> optax.GradientTransformation:
+    """Adam, with one rate, or one for each array, that falls along a cosine to zero."""
+    return optax.chain(
+        # The gradient of a drift is far below the usual `eps`.
+        optax.adam(optax.cosine_decay_schedule(1.0, steps), b2=0.99, eps=1e-16),
+        optax.stateless(lambda updates, _: jax.tree.map(optax.tree.scale, rates, updates)),
+    )
 
 
 def default_rates(model: Any, marks: Any) -> Any:
@@ -42,7 +33,7 @@ def default_rates(model: Any, marks: Any) -> Any:
 
     def rates(node: Any) -> Any:
         rate = min(_RATE, 0.5 / node.shape[1]) if is_all_to_all(node) else _RATE
-        return jax.tree.map(lambda _: jnp.asarray(rate, float), node)
+        return jax.tree.map(lambda _: rate, node)
 
     return eqx.filter(jax.tree.map(rates, model, is_leaf=is_all_to_all), marks)
 

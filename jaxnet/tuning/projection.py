@@ -25,7 +25,8 @@ from jaxnet.tuning.constraints import (
 from jaxnet.weights.base import AbstractWeights, Sum, is_weights
 from jaxnet.weights.blocks import Blocks
 from jaxnet.weights.circulant import Circulant, Harmonics
-from jaxnet.weights.matrices import Dense, Diagonal, LowRank, Sparse
+from jaxnet.weights.matrices import Dense, Diagonal, LowRank
+from jaxnet.weights.sparse import Sparse
 
 
 class _Rule(eqx.Module):

@@ -78,12 +78,18 @@ def test_a_second_fit_sees_the_data_that_the_loss_now_reads():
         assert fit(jnp.zeros(5000), loss, steps=1, optimizer=optimizer).model[-1] == last
 
 
-def test_new_values_and_step_counts_compile_nothing(caplog):
-    fit(Spring(jnp.zeros(2)), stretch, rest, steps=5)
-    start = Spring(jnp.ones(2) / 2)
-    with jax.log_compiles():
-        fit(start, stretch, rest, steps=50, key=jax.random.key(1))
-    assert "compilation of jit(_run)" not in caplog.text
+def test_new_data_rates_and_step_counts_compile_nothing(caplog):
+    def compiles(goal, rate, steps):
+        def loss(model, key):
+            return jnp.sum(jnp.cosh(model - goal))
+
+        caplog.clear()
+        with jax.log_compiles():
+            fit(jnp.zeros(2), loss, steps=steps, optimizer=optax.adam(rate))
+        return caplog.text.count("compilation of jit(_run)")
+
+    assert compiles(np.ones(2), 0.1, 5) == 1
+    assert compiles(np.arange(2.0), 0.2, 50) == 0
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ def test_a_neuron_that_cannot_store_two_patterns_still_stores_the_rest():
 
 def test_the_loss_reaches_a_margin_with_symmetric_weights():
     patterns = jn.random_patterns(jax.random.key(0), 30, 60)
-    memory = jn.Hopfield(patterns, "pseudoinverse")
-    assert jn.margins(memory, patterns).min() < 0.65
+    memory = jn.Hopfield(patterns, "storkey")
+    assert jn.margins(memory, patterns).min() < 0.5
     rules = jn.Symmetric(), jn.ZeroDiagonal()
     loss = jn.MarginLoss(patterns, 0.7)
     model = jn.fit(memory, loss, lambda m: m.weights, 300, constraints=rules, progress=False).model
