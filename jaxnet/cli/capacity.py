@@ -216,20 +216,19 @@ def _load_rows(data: "xr.Dataset", *, rounded: bool) -> list[Row]:
 
 
 def _coding_rows(data: "xr.Dataset", *, rounded: bool) -> list[Row]:
-    groups = data.to_dataframe().groupby(["coding_level", "background"])
-    return [
-        {
-            "coding_level": level,
-            "background": background,
-            **_estimate("capacity", cells["capacity"].mean(), cells["capacity"].sem(), rounded),
-            "threshold": round(cells["threshold"].mean(), 3),
-            "replica": cells["replica_capacity"].mean() if background == 0 else None,
-        }
-        for (level, background), cells in groups
-    ]
+    rows = []
+    for level in data["coding_level"].values:
+        for background in data["background"].values:
+            cells = data.sel(coding_level=level, background=background)
+            samples = cells["capacity"].to_series()
+            row = {"coding_level": level, "background": background}
+            row |= _estimate("capacity", cells["capacity"].mean().item(), samples.sem(), rounded)
+            row["threshold"] = round(cells["threshold"].mean().item(), 3)
+            rows.append(row | {"replica": None if background else cells["replica_capacity"].item()})
+    return rows
 
 
-def _estimate(name: str, value: float, error: float, rounded: bool) -> Row:
+def _estimate(name: str, value: float, error: Any, rounded: bool) -> Row:
     """A value and its standard error, for reading to the error's second digit."""
     if not (rounded and error > 0):
         return {name: value, "error": error}

@@ -130,8 +130,10 @@ def save_results(
         note(f"Wrote {folder / name}.nc")
     if figure is not None:
         import matplotlib.pyplot as plt
+        from matplotlib.figure import Figure
 
         image, whole = io.BytesIO(), figure.figure
+        assert isinstance(whole, Figure)
         whole.savefig(image, format="png", dpi=150)
         plt.close(whole)
         write_atomically(folder / f"{name}.png", image.getvalue())

@@ -88,7 +88,7 @@ def _cell(
     trials: int,
     rule: Rule,
     update: Update,
-) -> dict[str, float]:
+) -> dict[str, np.floating]:
     count = round(load * size)
     patterns, cues, key = draw_cues(key, size, count, room_for(count), trials)
     flips, order = jax.random.split(key)

@@ -20,7 +20,7 @@ def device_name() -> str:
     return kind if count == 1 else f"{count} x {kind}"
 
 
-def with_provenance(data: xr.Dataset, **parameters: Any) -> xr.Dataset:
+def with_provenance(data: xr.Dataset, /, **parameters: Any) -> xr.Dataset:
     """`data` with the parameters, the device and the versions that made it among its attributes.
 
     netCDF holds numbers and text, so any other parameter is kept as JSON.

@@ -59,7 +59,7 @@ def _parts(value: Any) -> dict[str, Any]:
         methods = {name: item for name, item in vars(value).items() if inspect.isfunction(item)}
         return {"name": value.__name__} | methods
     if "__wrapped__" in dir(value) and not isinstance(value, type):
-        return _parts(value.__wrapped__)
+        return _parts(inspect.unwrap(value))
     if isinstance(value, types.FunctionType):
         return _function_parts(value) | {"its code": value.__name__}
     if isinstance(value, type | types.ModuleType | types.BuiltinFunctionType | np.ufunc):
@@ -116,7 +116,7 @@ def _is_users(definition: Any) -> bool:
 
 
 def _array_digest(value: Any) -> str:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     array = np.asarray(value)
     if array.dtype == object:

@@ -43,12 +43,13 @@ class Cell:
 def keys_of(cells: Sequence[Cell], seed: int) -> PRNGKeyArray:
     """A random key for each cell, which depends on the seed and that cell alone."""
     words = b"".join(hashlib.sha256(f"{seed} {cell.name}".encode()).digest()[:8] for cell in cells)
-    return jax.random.wrap_key_data(np.frombuffer(words, "<u4").reshape(-1, 2), impl="threefry2x32")
+    bits = jax.device_put(np.frombuffer(words, "<u4").reshape(-1, 2))
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
 
 def cells_of(grid: Grid | Sequence[Grid]) -> list[Cell]:
     """Every combination of a grid's values; for several grids, their union."""
-    grids = list(grid) if isinstance(grid, list | tuple) else [grid]
+    grids: list[Any] = list(grid) if isinstance(grid, list | tuple) else [grid]
     if not grids or not all(isinstance(part, Mapping) and part for part in grids):
         raise InputError("`grid` must map names to values, as in {'noise': [0.1, 0.2]}.")
     if any(set(part) != set(grids[0]) for part in grids):
@@ -72,6 +73,8 @@ def as_arrays(result: Any, cell: Cell) -> Arrays:
     """What a function returned for a cell, as named arrays on the host."""
     if hasattr(result, "_asdict"):
         result = result._asdict()
+    if isinstance(result, tuple):
+        raise InputError("Name a function's several results: return a dict, not a tuple.")
     named = result if isinstance(result, Mapping) else {"value": result}
     arrays = {name: np.asarray(value) for name, value in named.items()}
     for name, array in arrays.items():

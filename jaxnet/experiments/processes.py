@@ -80,7 +80,7 @@ def on_local_devices(
 
     Several devices take one item each at a time. A lone device takes `threads` of them.
     """
-    devices, chosen = jax.local_devices(), jax.config.jax_default_device
+    devices, chosen = jax.local_devices(), jax.default_device.value
     if len(devices) == 1 or chosen is not None:
         devices = [chosen] * threads
     # A lone item is left free to spread itself over the devices.
@@ -88,7 +88,7 @@ def on_local_devices(
         yield from ((item, work(item)) for item in items)
         return
 
-    idle, x64 = queue.SimpleQueue(), jax.config.jax_enable_x64
+    idle, x64 = queue.SimpleQueue(), jax.enable_x64.value
     for device in devices:
         idle.put(device)
 

@@ -17,7 +17,7 @@ import numpy as np
 import xarray as xr
 
 from jaxnet.checks import as_count
-from jaxnet.errors import InputError
+from jaxnet.errors import InputError, SolveError
 from jaxnet.experiments.datasets import save_dataset, with_provenance
 from jaxnet.experiments.fingerprints import fingerprint, fingerprints
 from jaxnet.experiments.folders import Folder, pack, unpack
@@ -108,6 +108,8 @@ class Sweep:
             raise InputError(f"`function` must be callable, not {function!r:.60}.")
         self._function, self._signature = function, inspect.signature(function)
         self._seed = as_count("seed", seed, minimum=0)
+        if self._seed >= 2**63:
+            raise InputError(f"`seed` must be below 2**63, not {seed}.")
         self._settings, self._batch, self._threads = dict(settings or {}), batch, threads
         self._described = {name: _describe(value) for name, value in self._settings.items()}
         self._folder = None if out is None else Folder(Path(out))
@@ -121,13 +123,17 @@ class Sweep:
         self, grid: Grid | Sequence[Grid], *, dims: Dims | None = None, label: str | None = "Cells"
     ) -> xr.Dataset:
         """The dataset of these cells, computing those that are new. No label, no progress bar."""
-        cells = cells_of(grid)
+        cells, self._first_error = cells_of(grid), None
         self._check_call(cells[0])
         self._check_folder(cells[0])
         new = [cell for cell in cells if cell.name not in self._results]
         show = self._progress and label is not None and bool(new)
         with progress_bar(label or "", len(new), show=show) as advance:
             for cell, arrays in self._shared(new) if jax.process_count() > 1 else self._local(new):
+                if not self._results:
+                    assemble(
+                        [cell], [arrays], dims or {}
+                    )  # finds wrong `dims` before the long wait
                 self._results[cell.name] = arrays
                 advance(1)
         self._report_failures(cells)
@@ -239,8 +245,8 @@ class Sweep:
 
     def _report_failures(self, cells: list[Cell]) -> None:
         failed = [cell for cell in cells if FAILURE in self._results[cell.name]]
-        if len(failed) == len(cells) and self._first_error:
-            raise self._first_error
+        if len(failed) == len(cells):
+            raise self._first_error or SolveError(str(self._results[cells[0].name][FAILURE]))
         if failed:
             warnings.warn(
                 f"{len(failed)} of {len(cells)} cells failed and are NaN; running again retries "

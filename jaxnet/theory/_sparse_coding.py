@@ -6,7 +6,7 @@ and the threshold all follow from the gaps in closed form.
 """
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
 
 from jaxnet.errors import InputError
@@ -118,7 +118,9 @@ def _follow_branch(level: Floats, threshold: Floats, until: Floats) -> tuple[Flo
     return load, _solution(gaps, level)[2]
 
 
-def _newton(gaps: Floats, level: Floats, load: Floats, threshold: Floats) -> tuple[Floats, Floats]:
+def _newton(
+    gaps: Floats, level: Floats, load: Floats, threshold: Floats
+) -> tuple[Floats, NDArray[np.bool]]:
     """The gaps that give this load and threshold, and whether they are on a rising branch."""
     wanted, solved = np.stack([load, threshold]), np.zeros(load.shape, bool)
     for _ in range(6):

@@ -214,6 +214,12 @@ def test_the_first_format_stays_readable(tmp_path):
     assert data["value"].values.tolist() == [[4, 2], [3767008782, 407957661]]
 
 
+def test_wrong_dims_are_refused_after_one_cell(draws):
+    with pytest.raises(jn.InputError, match="2 axes of 'draw'"):
+        sweep(draws, GRID, dims={"draw": ["i", "j"]})
+    assert len(draws.log.calls) == 1
+
+
 def test_several_grids_and_uneven_results_are_padded():
     grids = [{"n": [1], "kind": ["a"]}, {"n": [1, 2], "kind": ["b"]}]
     data = sweep(lambda n, kind: {"file": np.arange(n)}, grids)
