@@ -89,7 +89,7 @@ def as_key(key: Any, needed_for: str) -> PRNGKeyArray:
     if isinstance(key, jax.Array):
         if key.dtype == jnp.uint32 and key.shape == (2,):
             return jax.random.wrap_key_data(key)
-        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
             return key
     raise InputError(
         f"{needed_for} needs one random key, such as `key=jax.random.key(0)`; got {key!r:.60}."

@@ -56,15 +56,10 @@ def integrate_fixed(
 
     def step(states: PyTree, clock: Clock) -> PyTree:
         def field(elapsed: Array, states: PyTree) -> PyTree:
-            change = system.field(clock.time + elapsed, clock.held, states)
-            return change if force is None else jax.tree.map(jnp.add, change, force)
+            return system.field(clock.time + elapsed, clock.held, states)
 
-        # A force held over the step makes Euler into Euler-Maruyama, and Heun into its
-        # stochastic form.
-        force = system.noise and system.random_force(
-            clock.time, clock.held, states, clock.dt, clock.index
-        )
-        return take_step(solver, field, states, clock.dt)
+        force = system.noise and functools.partial(system.random_force, clock, states)
+        return take_step(solver, field, states, clock.dt, force)
 
     last = schedule.clock_at(schedule.total)
     stepper = _Stepper(trace(step, initial, last), trace(system.record, initial), schedule, fused)

@@ -110,7 +110,8 @@ class Velocity(AbstractInput):
     """Moves a ring's bump at the speed `signal`, in radians per unit time.
 
     `signal` is a number, an array (...), a `Pulse`, a `Sampled` or a function of time. On a torus
-    it has a last axis of two. It turns the ring's kernel `w` into `w - tau * signal * dw/dx`.
+    it has a last axis of two. It adds the kernel `-tau * signal * dw/dx` to the ring's own, `w`; in
+    rate form, through the gain's slope. The bump keeps its shape and follows any `signal` exactly.
 
     >>> net = jn.ring(128)
     >>> run = jn.simulate(net, jn.bump(net, 0.0), 10, jn.Velocity(jn.Pulse(0.5, stop=2)))

@@ -17,7 +17,7 @@ _MOST_STEPS = 2**31 - 1
 class Clock(NamedTuple):
     """Where one step is."""
 
-    index: Array
+    step: Array
     time: Array
     dt: Array
     held: Array  # a time well inside the step's stretch, at which to read inputs that jump

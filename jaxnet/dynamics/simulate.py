@@ -24,7 +24,7 @@ from jaxnet.dynamics.schedule import plan_chunks, plan_steps
 from jaxnet.dynamics.solvers import check_solver, is_explicit
 from jaxnet.dynamics.stiffness import fastest_rate, probe_like
 from jaxnet.dynamics.system import Status, as_states, assemble
-from jaxnet.dynamics.tracing import is_transformed, trace
+from jaxnet.dynamics.tracing import is_transformed, trace, without_gradient
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.results import Result
@@ -99,7 +99,7 @@ def simulate(
         observe: Maps one state to what is recorded. Memory follows what it returns.
         dt: Take fixed steps of at most this size. By default steps adapt to the error or, with
             noise, are fixed at a size that is safe for the network.
-        solver: A diffrax ODE solver; by default Tsit5 for adaptive steps and Heun for fixed ones.
+        solver: A diffrax solver; by default Tsit5 for adaptive steps and Heun for fixed ones.
         throw: If false, a failed trial is marked in `run.status` instead of raising an error.
         tolerance: The relative error of an adaptive step: 1e-6 in float32 and 1e-9 in float64.
         adjoint: How diffrax differentiates adaptive steps. Forward mode through an already
@@ -188,10 +188,7 @@ def _one_at_a_time(function: Callable[[PyTree, Array], Any], states: PyTree) -> 
 @eqx.filter_jit
 def _safe_step(problem: Any, duration: Array) -> Array:
     """A step well within the fastest time constant, at the start and at states around it."""
-    problem, duration = jax.tree.map(
-        lambda leaf: jax.lax.stop_gradient(leaf) if eqx.is_inexact_array(leaf) else leaf,
-        (problem, duration),
-    )
+    problem, duration = without_gradient((problem, duration))
     system, initial = assemble(*problem)
     zero = jnp.zeros_like(duration)
 

@@ -2,19 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, get_origin
 
 import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import lineax
 import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxnet.errors import InputError
 
-# d(state)/dt, given the time since the step began.
-LocalField = Callable[[Array, PyTree], PyTree]
+Field = Callable[[Array, PyTree], PyTree]
 
 
 def check_solver(solver: Any, *, adaptive: bool) -> None:
@@ -23,32 +23,55 @@ def check_solver(solver: Any, *, adaptive: bool) -> None:
             f"`solver` must be a diffrax solver, such as `diffrax.Heun()`, not {solver!r:.60}."
         )
     name = type(solver).__name__
-    if solver.term_structure is not diffrax.AbstractTerm or isinstance(
-        solver, diffrax.LeapfrogMidpoint
+    if isinstance(
+        solver,
+        diffrax.LeapfrogMidpoint | diffrax.SemiImplicitEuler | diffrax.AbstractFosterLangevinSRK,
     ):
         raise InputError(
-            f"{name} can't be used: `solver` must be a one-step solver of a single ODE, such as "
-            "Euler, Heun, Tsit5 or Kvaerno5. All of those take noise too."
+            f"{name} is made for Hamiltonian systems, and can't follow a network's decay."
         )
-    if adaptive and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
+    if adaptive and (
+        _is_stochastic(solver) or not isinstance(solver, diffrax.AbstractAdaptiveSolver)
+    ):
         raise InputError(f"{name} has no error estimate to adapt its steps by: give `dt`.")
 
 
 def is_explicit(solver: diffrax.AbstractSolver) -> bool:
-    return isinstance(solver, diffrax.Euler | diffrax.AbstractERK)
+    return isinstance(solver, diffrax.Euler | diffrax.AbstractERK) or _is_stochastic(solver)
+
+
+def terms_for(solver: diffrax.AbstractSolver, field: Field) -> diffrax.AbstractTerm:
+    term = diffrax.ODETerm(lambda time, state, _: field(jnp.asarray(time), state))
+    if get_origin(solver.term_structure) is not diffrax.MultiTerm:
+        return term
+    # An implicit-explicit solver gets the whole field as its implicit part.
+    return diffrax.MultiTerm(diffrax.ODETerm(lambda _, state, __: _scaled(state, 0)), term)
 
 
 def take_step(
-    solver: diffrax.AbstractSolver, field: LocalField, state: PyTree, dt: Array
+    solver: diffrax.AbstractSolver,
+    field: Field,
+    state: PyTree,
+    dt: Array,
+    force: Callable[[int], PyTree] | None = None,
 ) -> PyTree:
-    """Advance `state` by `dt`. Time starts from zero, so that late steps lose no precision."""
-    zero = jnp.zeros_like(dt)
-    if isinstance(solver, diffrax.AbstractERK):
+    """Advance `state` by `dt`. Time starts from zero, so that late steps lose no precision.
+
+    `force(k)` is the k-th independent draw of the step's noise, as an addition to `field`.
+    """
+    zero, term = jnp.zeros_like(dt), terms_for(solver, field)
+    if _is_stochastic(solver):
+        forces = [force(draw) if force else _scaled(state, 0) for draw in range(3)]
+        identity = lineax.DiagonalLinearOperator(jax.tree.map(jnp.ones_like, state))
+        noise = diffrax.ControlTerm(lambda *_: identity, _Increments(*forces))
+        term = diffrax.MultiTerm(terms_for(diffrax.Euler(), field), noise)
+    elif force:
+        # Held over the step, it makes Euler into Euler-Maruyama and Heun into its stochastic form.
+        held = force(0)
+        return take_step(solver, lambda *at: jax.tree.map(jnp.add, field(*at), held), state, dt)
+    elif isinstance(solver, diffrax.AbstractERK):
         return _runge_kutta_step(solver.tableau, field, state, dt)
-    solver, term = (
-        _standalone(solver),
-        diffrax.ODETerm(lambda time, y, _: field(jnp.asarray(time), y)),
-    )
+    solver = _standalone(solver)
     memory = solver.init(term, zero, dt, state, None)
     state, _, _, _, result = solver.step(term, zero, dt, state, None, memory, False)
     if is_explicit(solver):
@@ -61,7 +84,34 @@ def max_norm(tree: PyTree) -> Array:
     return jnp.stack([jnp.abs(part).max() for part in jax.tree.leaves(tree)]).max()
 
 
-def _runge_kutta_step(tableau: Any, field: LocalField, state: PyTree, dt: Array) -> PyTree:
+class _Increments(diffrax.AbstractBrownianPath):
+    """One step's noise as a stochastic solver asks for it: the increment and its Levy areas."""
+
+    force: PyTree
+    second_force: PyTree
+    third_force: PyTree
+    t0: ClassVar[Any] = 0
+    t1: ClassVar[Any] = jnp.inf
+    levy_area: ClassVar[Any] = diffrax.SpaceTimeTimeLevyArea
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False) -> Any:
+        dt = jnp.asarray(t1 - t0)
+        increment = _scaled(self.force, dt)
+        areas = _scaled(self.second_force, dt / 12**0.5), _scaled(self.third_force, dt / 720**0.5)
+        return self.levy_area(dt, increment, *areas) if use_levy else increment
+
+
+def _is_stochastic(solver: diffrax.AbstractSolver) -> bool:
+    """Whether the solver needs the noise as a term of its own."""
+    has_two_terms = get_origin(solver.term_structure) is diffrax.MultiTerm
+    return has_two_terms and not isinstance(solver, diffrax.AbstractRungeKutta)
+
+
+def _scaled(tree: PyTree, factor: Array | float) -> PyTree:
+    return jax.tree.map(lambda part: factor * part, tree)
+
+
+def _runge_kutta_step(tableau: Any, field: Field, state: PyTree, dt: Array) -> PyTree:
     """The solver's stages written out, which XLA fuses; diffrax loops over them with a buffer."""
     slopes = [field(jnp.zeros_like(dt), state)]
     last_needed = np.flatnonzero(tableau.b_sol).max()

@@ -9,11 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxnet.checks import as_floats, check_neurons
 from jaxnet.dynamics.inputs import input_at
 from jaxnet.dynamics.noise import AbstractNoise
+from jaxnet.dynamics.schedule import Clock
 from jaxnet.errors import InputError
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.base import is_weights
@@ -51,21 +53,19 @@ class System:
             return self._checked_field(states, self._input(time, held))
         return self._each_trial(self._checked_field, time, held, states)
 
-    def random_force(
-        self, time: Array, held: Array, states: PyTree, dt: Array, step: Array
-    ) -> PyTree:
-        """The noise of one step, as a constant addition to d(state)/dt."""
+    def random_force(self, clock: Clock, states: PyTree, draw: int) -> PyTree:
+        """One of the independent draws of a step's noise, as an addition to d(state)/dt."""
         noise, key = self.noise, self.key
         assert noise is not None and key is not None
 
         def force(state: PyTree, input: Any, trial: Array) -> PyTree:
-            trial_key = jax.random.fold_in(jax.random.fold_in(key, step), trial)
-            draws = noise.draw(trial_key, self.net, state, input, dt)
-            white = jax.tree.map(lambda draw: draw * jax.lax.rsqrt(dt), draws)
+            own_key = functools.reduce(jax.random.fold_in, (draw, clock.step, trial), key)
+            unit = noise.draw(own_key, self.net, state, input, clock.dt)
+            white = jax.tree.map(lambda part: part * jax.lax.rsqrt(clock.dt), unit)
             return noise.spread(self.net, state, input)(white)
 
         trials = jnp.arange(math.prod(self.batch)) if self.only_trial is None else self.only_trial
-        return self._each_trial(force, time, held, states, trials)
+        return self._each_trial(force, clock.time, clock.held, states, trials)
 
     def record(self, states: PyTree) -> PyTree:
         return jax.vmap(self.observe)(states)
@@ -117,7 +117,7 @@ def assemble(
         [part.shape[:-1] for part in jax.tree.leaves(tree)] for tree in (initial, input)
     )
     try:
-        batch = jnp.broadcast_shapes(*state_batches, *input_batches)
+        batch = np.broadcast_shapes(*state_batches, *input_batches)
     except ValueError:
         raise InputError(
             f"The batch axes of `initial`, {state_batches}, and of `inputs`, {input_batches}, "

@@ -78,10 +78,16 @@ def is_transformed() -> bool:
         return current != jex.get_opaque_trace_state()
 
 
+def without_gradient(tree: Any) -> Any:
+    """`lax.stop_gradient` for a pytree that holds more than arrays."""
+    numbers, rest = eqx.partition(tree, eqx.is_inexact_array)
+    return eqx.combine(jax.lax.stop_gradient(numbers), rest)
+
+
 def _fingerprint(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(_fingerprint, value))
-    if not isinstance(value, jex.Jaxpr | jex.ClosedJaxpr):
+    if not hasattr(value, "eqns"):  # not a jaxpr
         return value if isinstance(value, Hashable) else id(value)
     jaxpr: Any = getattr(value, "jaxpr", value)
     numbers: dict[Any, int] = {}

@@ -84,14 +84,15 @@ class RateNetwork(eqx.Module):
         state = jnp.asarray(state, float)
         rates = self.firing_rates(state, input)
         target = rates if self.form == "rate" else self._received(rates, input)
-        return (target - state) * (1 / self.tau)
+        change = (target - state) * (1 / self.tau)
+        return change - self._steering(state, input) if isinstance(input, Steered) else change
 
     def firing_rates(self, state: ArrayLike, input: ArrayLike | Steered = 0.0) -> Array:
         """The output of the gain: `gain(W r + bias + input)`, or `gain(u)` in voltage form."""
         state = jnp.asarray(state, float)
         check_neurons("state", state, self.size)
         drive = self._received(state, input) if self.form == "rate" else state
-        return jnp.vectorize(self._checked_gain, signature="(n)->(n)")(drive)
+        return self._gains(drive)
 
     def perturbed(self, weights: Any = None, bias: ArrayLike | None = None) -> "RateNetwork":
         """A new network with `weights` and `bias` added to this one's."""
@@ -105,16 +106,27 @@ class RateNetwork(eqx.Module):
         current = input.current if isinstance(input, Steered) else input
         if jnp.ndim(current) and jnp.shape(current)[-1] != 1:
             check_neurons("input", current, self.size)
-        received = self.weights.apply(rates) + self.bias + jnp.asarray(current)
-        if isinstance(input, Steered):
-            # The kernel w - tau v dw/dx carries a bump round at speed v (Zhang 1996).
-            slopes = enumerate(self.weights.slopes())
-            turn = total(input.velocity[..., axis, None] * w.apply(rates) for axis, w in slopes)
-            received -= self.tau * turn
-        return received
+        return self.weights.apply(rates) + self.bias + jnp.asarray(current)
 
-    def _checked_gain(self, drive: Array) -> Array:
-        rates = self.gain(drive)
-        if jnp.shape(rates) != drive.shape:
-            raise InputError(f"`gain` must keep the shape {drive.shape}; got {jnp.shape(rates)}.")
-        return rates
+    def _steering(self, state: Array, input: Steered) -> Array:
+        """The velocity times the slope, along the ring, of what the state relaxes towards.
+
+        In voltage form this is Zhang's kernel, `w - tau v dw/dx`. In rate form it is that kernel's
+        first-order effect: whole, it smears the bump, which then falls behind when `v` changes.
+        """
+        sent = state if self.form == "rate" else self._gains(state)
+        slopes = enumerate(self.weights.slopes())
+        turn = total(input.velocity[..., axis, None] * slope.apply(sent) for axis, slope in slopes)
+        if self.form == "voltage":
+            return turn
+        drive, turn = jnp.broadcast_arrays(self._received(state, input), turn)
+        return jax.jvp(self._gains, (drive,), (turn,))[1]
+
+    def _gains(self, drives: Array) -> Array:
+        def gain(drive: Array) -> Array:
+            rates = jnp.asarray(self.gain(drive))
+            if rates.shape != drive.shape:
+                raise InputError(f"`gain` must keep the shape {drive.shape}; got {rates.shape}.")
+            return rates
+
+        return jnp.vectorize(gain, signature="(n)->(n)")(drives)

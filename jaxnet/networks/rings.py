@@ -70,7 +70,7 @@ def gaussian_ring(
     angles = ring_positions(n)
     checked_width = as_positive("width", width)
     # NumPy's float64 tells the kernel's own modes from rounding.
-    xp, spread = (np, np.float64(width)) if is_concrete(width) else (jnp, checked_width)
+    xp, spread = (np, np.asarray(width, float)) if is_concrete(width) else (jnp, checked_width)
     distance = np.minimum(angles, 2 * np.pi - angles)
     profile = xp.exp(-0.5 * (distance / spread) ** 2) / (np.sqrt(2 * np.pi) * spread)
     weights = cheapest_circulant(profile) * as_floats("strength", strength)

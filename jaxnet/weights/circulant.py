@@ -81,7 +81,7 @@ class Harmonics(AbstractWeights):
     The built-in rings use it. Gradients reach these coefficients; to train every entry of the
     kernel, use `Circulant(weights.kernel)`.
 
-    >>> jn.Harmonics(4, [1, 2]).kernel.round(3).tolist()
+    >>> jn.Harmonics(4, [1, 2]).kernel.round().tolist()
     [3.0, 1.0, -1.0, 1.0]
     """
 

@@ -19,7 +19,7 @@ def test_additive_noise_has_the_stationary_variance_and_no_correlations(dtype):
     np.testing.assert_allclose(scaled, np.eye(3), atol=0.08)
 
 
-@pytest.mark.parametrize("solver", [diffrax.Euler(), None])
+@pytest.mark.parametrize("solver", [diffrax.Euler(), None, diffrax.EulerHeun()])
 def test_noise_builds_up_with_time_between_steps_too(solver):
     net = jn.RateNetwork(jn.Diagonal(np.ones(5000)), jax.nn.identity)
     run = jn.simulate(
@@ -28,6 +28,15 @@ def test_noise_builds_up_with_time_between_steps_too(solver):
     np.testing.assert_allclose(
         np.diff(run.states, axis=0, prepend=0).var(1), [0.05, 0.05, 0.9], rtol=0.07
     )
+
+
+def test_a_stochastic_solver_gets_the_levy_area_that_its_order_needs():
+    net = jn.RateNetwork(jn.Diagonal(np.zeros(10**5)), jax.nn.identity)
+    run = jn.simulate(
+        net, np.zeros(10**5), 1, noise=1, key=KEY, times=[1], dt=1, solver=diffrax.ShARK()
+    )
+    # Its one step is (W - H) / 2, where W has variance 1 and the area H has 1/12.
+    assert float(run.final.var()) == pytest.approx(13 / 48, rel=0.02)
 
 
 def test_a_key_fixes_the_noise_whatever_is_saved_or_run_alongside():

@@ -93,7 +93,8 @@ def test_euler_steps_equal_a_plain_loop_wherever_the_saves_fall(dtype):
 
 
 @pytest.mark.parametrize(
-    ("solver", "order"), [(None, 2), (diffrax.Bosh3(), 3), (diffrax.ImplicitEuler(), 1)]
+    ("solver", "order"),
+    [(None, 2), (diffrax.Bosh3(), 3), (diffrax.ImplicitEuler(), 1), (diffrax.Sil3(), 2)],
 )
 def test_fixed_steps_converge_at_the_solvers_order(float64, solver, order):
     def error(dt):
@@ -148,6 +149,23 @@ def test_networks_batch_under_vmap_and_jit(dt):
     nets = jax.vmap(lambda w: jn.RateNetwork(w[None, None], identity))(jnp.array([0.0, 0.5]))
     finals = jax.jit(jax.vmap(lambda net: jn.simulate(net, [1.0], 2, dt=dt).final))(nets)
     np.testing.assert_allclose(finals[:, 0], np.exp([-2, -1]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("build", [jn.ring, jn.gaussian_ring], ids=["rate", "voltage"])
+def test_a_bump_follows_a_changing_speed_exactly(build):
+    net, speeds = build(128, tau=2.0), np.array([[0.5, -0.2, 0], [0.05, 0.3, 0.1]])
+    velocity = jn.Velocity(jn.Sampled([0, 2, 5], speeds))
+    run = jn.simulate(net, jn.bump(net, 0.0), 6, velocity, times=[2, 5, 6], observe=jn.decode_angle)
+    np.testing.assert_allclose(run.states, np.cumsum(speeds * [2, 3, 1], axis=1), atol=2e-5)
+
+
+def test_zhangs_whole_kernel_smears_a_rate_bump_as_theory_says():
+    net = jn.ring(512)
+    run = jn.simulate(
+        net.perturbed(weights=-0.5 * net.weights.slopes()[0]), jn.cue(net, 0.0), 40, times=[38, 40]
+    )
+    assert float(run.final.max()) == pytest.approx(0.863, abs=1e-3)
+    assert np.diff(np.unwrap(jn.decode_angle(run.states)))[0] == pytest.approx(1, abs=1e-4)
 
 
 def test_a_users_module_may_have_pytrees_for_state_and_input():

@@ -23,6 +23,7 @@ _ELEMENTWISE = frozenset(
     [
         "abs",
         "add",
+        "add_any",
         "and",
         "atan2",
         "clamp",
@@ -104,8 +105,8 @@ class TrialProgram:
         self.operands: list[Array] = []  # each (1 or trials, 1 or neurons)
         self.harmonics: list[Array] = []  # complex coefficients, a - i b
         self._follow = functools.cache(self._follow)
-        # The step's index is read only by noise.
-        moving = clock._replace(index=_Varying("noise", ()), time=_Varying("time", ()))
+        # The step's number is read only by noise.
+        moving = clock._replace(step=_Varying("noise", ()), time=_Varying("time", ()))
         arguments = [*step.constants, _Varying("state", shape), *moving]
         (after,) = _split_off_constants(step.program.jaxpr, arguments)
         self.result = self._value(after, (TRIAL, NEURON))
@@ -209,8 +210,10 @@ def _evaluate(equation: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _as_function(equation: Any) -> Callable[..., Array]:
-    if equation.primitive.name == "rem" and equation.invars[0].aval.dtype.kind == "f":
+    if equation.primitive.name == "rem" and np.dtype(equation.outvars[0].aval.dtype).kind == "f":
         return _remainder
+    if equation.primitive.name == "add_any":  # a sum of derivatives
+        return jnp.add
     return functools.partial(equation.primitive.bind, **equation.params)
 
 

@@ -27,7 +27,7 @@ class Strided:
     def __init__(self, size: int) -> None:
         if size % _THREADS:
             raise Unsupported(f"a size that is no multiple of {_THREADS}")
-        self.shape: tuple[int, ...] = (size,)
+        self.shape: Any = (size,)
         vector = next(count for count in (4, 2, 1) if size % (count * _THREADS) == 0)
         self.layout: Any = plgpu.Layout.WG_STRIDED(self.shape, vec_size=vector)
 
@@ -60,7 +60,7 @@ class Tiled(Strided):
         sizes = jnp.maximum(jnp.abs(series).max(axis=1), 1e-30)
         rows = jnp.concatenate([down[None], (series / sizes[:, None])[:, None] * down])
         self.tables = jnp.asarray(columns), rows.real, rows.imag, sizes
-        swizzled = plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32)
+        swizzled = plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32)  # pyright: ignore[reportAbstractUsage]
         self.scratch = plgpu.SMEM(columns.shape, jnp.float16, transforms=swizzled), plgpu.Barrier()
 
     def total(self, values: Array) -> Array:

@@ -1,0 +1,29 @@
+site_name: jaxnet
+theme: readthedocs
+markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            merge_init_into_class: true
+            show_source: false
+            show_bases: false
+nav:
+  - index.md
+  - simulate.md
+  - memories.md
+  - capacity.md
+  - attractors.md
+  - linear.md
+  - balanced.md
+  - own-model.md
+  - tuning.md
+  - files.md
+  - sweeps.md
+  - validation.md
+  - speed.md
+  - benchmarks.md
+  - reference.md
