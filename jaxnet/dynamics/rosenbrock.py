@@ -10,6 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxnet.weights.base import total
+from jaxnet.weights.products import project
+
 # ROS34PW2 of Rang and Angermann: L-stable, and of third order with any matrix for the Jacobian.
 _GAMMA = 0.435866521508459
 _EXPLICIT = ((), (0.871733043016918,), (0.8445706001536942, -0.11299064236484185), (0, 0, 1))
@@ -26,6 +29,8 @@ _BEND = np.linalg.lstsq(
     [[1] * 4, [sum(row) for row in _EXPLICIT], [_GAMMA + sum(row) for row in _IMPLICIT]],
     [0, 0.5, 0],
 )[0]
+# A long sum is off by several units in its last place.
+_ROUNDINGS = 8
 
 
 class _Parabola(diffrax.AbstractLocalInterpolation):
@@ -73,49 +78,60 @@ class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: None, made_jump: Any
     ) -> tuple[Any, Any, Any, None, Any]:
         dt = t1 - t0
-        solve = self._inverse(lambda y: terms.vf(t0, y, args), y0, _GAMMA * dt)
+        matrix = _StandIn(self, lambda y: terms.vf(t0, y, args), y0, _GAMMA * dt)
         stages: list[Array] = []
         for explicit, implicit in zip(_EXPLICIT, _IMPLICIT, strict=True):
             # Rounding must not carry a stage past the end, where an input may jump.
             time = jnp.minimum(t0 + sum(explicit) * dt, t1)
             slope = terms.vf(time, y0 + _combined(explicit, stages), args)
             carried = _combined(implicit, stages) / _GAMMA
-            stages.append(solve(dt * slope + carried) - carried)
+            stages.append(matrix.solve(dt * slope + carried) - carried)
         move = _combined(_SOLUTION, stages)
         path = {"start": y0, "move": move, "bend": _combined(_BEND, stages)}
-        error = _combined(_SOLUTION - _EMBEDDED, stages)
+        # Shorter steps would not cure the part of the error that is rounding.
+        error = jnp.abs(_combined(_SOLUTION - _EMBEDDED, stages)) - matrix.rounding(y0)
+        error = jnp.maximum(error, 0)
         return y0 + move, error, path, None, diffrax.RESULTS.successful
 
-    def _inverse(
-        self, field: Callable[[Array], Array], states: Array, scale: Array
-    ) -> Callable[[Array], Array]:
-        """`r -> (1 - scale * stand-in)^-1 r`, for each of the states (..., N)."""
-        modes, leak = lax.stop_gradient((self.modes, self.leak))
+
+class _StandIn:
+    """`1 - scale * stand-in for the Jacobian` at each of the states (..., N), ready to invert."""
+
+    def __init__(
+        self, solver: LowRankImplicit, field: Callable[[Array], Array], states: Array, scale: Array
+    ) -> None:
+        # Any stand-in gives the same solution, so it needs no derivative.
+        self.modes, leak = lax.stop_gradient((solver.modes, solver.leak))
 
         def coupling(mode: Array) -> Array:
             tangent = jnp.broadcast_to(mode, states.shape)
             return jax.jvp(field, (states,), (tangent,))[1] + leak * mode
 
-        def project(vectors: Array) -> Array:
-            return (vectors[..., None, :] * modes).sum(axis=-1)
+        self.damping = 1 / (1 + scale * leak)
+        couplings = lax.stop_gradient(jax.vmap(coupling)(self.modes))
+        self.columns = scale * self.damping * couplings
+        loop = jnp.moveaxis(project(self.columns, self.modes), 0, -1)
+        self.feedback = jnp.linalg.inv(jnp.eye(len(self.modes)) - loop)
 
-        damping = 1 / (1 + scale * leak)
-        # Any stand-in gives the same solution, so it needs no derivative.
-        columns = scale * damping * lax.stop_gradient(jax.vmap(coupling, out_axes=-2)(modes))
-        feedback = jnp.linalg.inv(jnp.eye(len(modes)) - project(columns))
+    def solve(self, right: Array) -> Array:
+        damped = self.damping * right
+        amounts = (self.feedback * project(damped, self.modes)[..., None, :]).sum(axis=-1)
+        return damped + _mixed(amounts, self.columns)
 
-        def solve(right: Array) -> Array:
-            damped = damping * right
-            amounts = (project(damped)[..., None] * feedback).sum(axis=-2)
-            return damped + sum(amounts[..., [k]] * columns[..., k, :] for k in range(len(modes)))
-
-        return solve
+    def rounding(self, states: Array) -> Array:
+        """How far rounding moves a step: large inputs along the modes cancel in the field."""
+        sizes = _mixed(jnp.abs(project(states, self.modes)), jnp.abs(self.columns))
+        return _ROUNDINGS * jnp.finfo(states.dtype).eps * sizes
 
 
 def default_solver(net: Any) -> diffrax.AbstractSolver:
     """The solver for adaptive steps: explicit, unless the network names its `stiff_modes`."""
     modes = getattr(net, "stiff_modes", None)
     return diffrax.Tsit5() if modes is None else LowRankImplicit(modes, 1 / net.tau)
+
+
+def _mixed(amounts: Array, columns: Array) -> Array:
+    return total(amounts[..., k, None] * column for k, column in enumerate(columns))
 
 
 def _combined(weights: Any, stages: list[Array]) -> Any:

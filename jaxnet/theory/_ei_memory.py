@@ -141,11 +141,15 @@ class EIMeanField:
         return self._points(np.sort(np.append(found, 0.0)), self.strength)
 
     def branches(self, strongest: float = 15.0) -> tuple[EIFixedPoints, EIFixedPoints]:
-        """The bifurcation diagram: the background, and the curve of all other fixed points."""
+        """The bifurcation diagram: the background, and the curve of all other fixed points.
+
+        Both cover the strengths up to `strongest`.
+        """
         strongest = one_number("strongest", strongest, 0, 1e4, strict=True)
         strengths, boosts = np.linspace(0, strongest, 400), self._boosts(strongest)
         needed = self._strength_for(boosts)
-        inside = needed <= strongest
+        reached = np.flatnonzero(needed <= strongest)
+        inside = slice(max(reached[0] - 1, 0), reached[-1] + 2) if reached.size else slice(0)
         return self._points(0 * strengths, strengths), self._points(boosts[inside], needed[inside])
 
     def bistable_range(self) -> tuple[float, float]:
