@@ -1,7 +1,6 @@
 """The Hebb rule, against a plain loop over neurons."""
 
 import itertools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -83,9 +82,9 @@ def test_any_size_and_layout_equals_the_plain_loop(replan, update, count, size, 
 def test_float64_changes_no_spin(float64):
     patterns = signs(0, 40, 263)
     cues = noisy_cues(1, patterns, 12)
-    out = jn.recall(jn.Hopfield(patterns), cues, "random", key=KEY)
+    out = jn.recall(jn.Hopfield(patterns), cues)
     assert out.overlaps.dtype == np.float64
-    assert_equals_plain_loop(out, patterns, cues, "random")
+    assert_equals_plain_loop(out, patterns, cues, "sequential")
 
 
 @pytest.mark.parametrize("bound", [127, 128, 32639, 32640, 2**23])
@@ -96,6 +95,14 @@ def test_products_from_digits_are_exact_or_keep_their_sign(bound):
     multiply = jax.jit(lambda v, x: join(contract(split(v, bound), x), 600 * bound))
     product = multiply(values.astype(np.int32), pattern.astype(np.int8))
     assert_array_equal(product, np.clip(values @ pattern.T, -SATURATION, SATURATION))
+
+
+def test_saturated_fields_change_no_spin(monkeypatch, replan):
+    monkeypatch.setattr("jaxnet.dynamics.spins.digits.SATURATION", 2**11)
+    replan(block=16)
+    patterns = correlated(0, 40, 257, 0.6)
+    cues = noisy_cues(1, patterns, 8, 0.47)
+    assert_equals_plain_loop(jn.recall(jn.Hopfield(patterns), cues), patterns, cues, "sequential")
 
 
 def test_a_perfect_recall_has_an_overlap_of_exactly_one():
@@ -150,10 +157,8 @@ def test_a_million_neurons_compile_to_less_than_ten_gibibytes(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     memory = jn.Hopfield(jn.RandomPatterns(KEY, 146_801, 2**20))
     cues = jax.ShapeDtypeStruct((256, 2**20), jnp.int8)
-    for update in "sequential", "parallel":
-        program = jax.jit(jn.recall, static_argnums=2).lower(memory, cues, update).compile()
-        use = program.memory_analysis()
-        assert use.temp_size_in_bytes + use.output_size_in_bytes < 9 * 2**30
+    use = jax.jit(jn.recall).lower(memory, cues).compile().memory_analysis()
+    assert use.temp_size_in_bytes + use.output_size_in_bytes < 9 * 2**30
 
 
 def test_sets_of_patterns_run_together_under_vmap(replan):
@@ -182,23 +187,18 @@ def test_visits_follow_the_boltzmann_distribution(update):
 
 def test_noise_does_not_depend_on_the_layout_or_on_later_cues(replan):
     memory, cues = jn.Hopfield(signs(0, 9, 101)), signs(1, 11, 101)
-    whole = jn.recall(memory, cues, "random", 0.7, KEY, 4)
+    whole = jn.recall(memory, cues, "sequential", 0.7, KEY, 4)
     replan(stages=((3, 3),), block=16)
-    assert_array_equal(jn.recall(memory, cues[:7], "random", 0.7, KEY, 4).states, whole.states[:7])
-
-
-def test_one_parallel_step_follows_the_signal_to_noise_formula():
-    patterns = jn.RandomPatterns(KEY, 200, 2000)
-    cues = jn.corrupt(KEY, patterns[:], 0.35)
-    out = jn.recall(jn.Hopfield(patterns), cues, "parallel", max_sweeps=1)
-    assert np.diagonal(out.overlaps).mean() == pytest.approx(math.erf(0.3 / 0.2**0.5), abs=0.01)
+    assert_array_equal(
+        jn.recall(memory, cues[:7], "sequential", 0.7, KEY, 4).states, whole.states[:7]
+    )
 
 
 def test_new_values_neither_recompile_nor_leak():
     def run(seed):
         memory = jn.Hopfield(signs(seed, 9, 101), count=1 + seed % 9)
         key, heat = jax.random.key(seed), 0.1 + seed / 100
-        jn.recall(memory, signs(seed, 11, 101), "random", heat, key, 1 + seed % 3)
+        jn.recall(memory, signs(seed, 11, 101), "sequential", heat, key, 1 + seed % 3)
 
     run(0)
     compiled, arrays = run_trials._cache_size(), len(jax.live_arrays())

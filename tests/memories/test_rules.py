@@ -4,7 +4,6 @@ import itertools
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -184,21 +183,23 @@ def test_neurons_below_threshold_fire_with_the_background_probability():
 
 
 def test_a_graded_memory_recalls_and_has_gradients():
-    patterns = jn.random_patterns(KEY, 40, 2000)
-    net = jn.Hopfield(patterns).graded(lambda u: jnp.tanh(2 * u))
-    cues = jn.corrupt(jax.random.key(1), patterns[:4], 0.1)
+    patterns = signs(0, 40, 2000)
+    memory, cues = jn.Hopfield(patterns), noisy_cues(1, patterns, 4, 0.1)
 
+    @jax.jit
+    @jax.value_and_grad
     def overlap(net):
         final = jn.simulate(net, cues, 20.0, dt=0.25).final
         return (net.gain(final) * patterns[:4]).mean()
 
-    value, gradient = jax.jit(jax.value_and_grad(overlap))(net)
+    net = memory.graded(2.0)
+    value, gradient = overlap(net)
     assert float(value) == pytest.approx(0.947, abs=0.005)
     # Scaling the weights is scaling the gain's slope, but for the start, which is forgotten.
     low_rank, diagonal = net.weights.terms
     slope = (gradient.weights.terms[0].left * low_rank.left).sum()
     slope += (gradient.weights.terms[1].values * diagonal.values).sum()
-    more, less = (overlap(jn.Hopfield(patterns).graded(2 * scale)) for scale in (1.02, 0.98))
+    more, less = (overlap(memory.graded(2 * scale))[0] for scale in (1.02, 0.98))
     assert float(slope) == pytest.approx(float(more - less) / 0.04, rel=0.02)
 
 
