@@ -16,17 +16,21 @@ from jaxtyping import Array, PyTree
 from jaxnet.dynamics.fused.program import Unsupported
 from jaxnet.dynamics.schedule import Chunks, Clock, Schedule
 from jaxnet.dynamics.solvers import take_step
-from jaxnet.dynamics.system import Status, System, blown_up, lengths
+from jaxnet.dynamics.stiffness import is_too_coarse
+from jaxnet.dynamics.system import Status, System, blown_up
 from jaxnet.dynamics.tracing import Traced, trace
 
 # Each turn of a loop costs a GPU more than a small network's step does.
 _STEPS_PER_GPU_TURN = 10
+# Checking the step size costs three steps.
+_STEPS_PER_CHECK = 150
 
 
 class _Stepper(eqx.Module):
     """The run as a pytree, so that a custom derivative sees all that it depends on."""
 
     step: Traced
+    too_coarse: Traced
     observe: Traced
     schedule: Schedule
     fused: bool = eqx.field(static=True)
@@ -36,6 +40,23 @@ class _Stepper(eqx.Module):
         if offset is not None:
             states = self.step(states, self.schedule.clock_at(index)._replace(dt=offset))
         return self.observe(states)
+
+    def check(self, states: PyTree, start: Array, end: Array) -> Array:
+        """Which trials' steps are too large, having just come from step `start` to `end`.
+
+        It looks now and then, at the end of the run, and before an input jumps.
+        """
+        schedule = self.schedule
+        stretch = schedule.stretch_of(end - 1)
+        first, after = schedule.first_steps[stretch], schedule.first_steps[stretch + 1]
+        at_edge = (end == after) & (after - first > _STEPS_PER_CHECK // 5)
+        due = (
+            at_edge
+            | (end == schedule.total)
+            | (end // _STEPS_PER_CHECK > start // _STEPS_PER_CHECK)
+        )
+        clock = schedule.clock(end - 1, stretch)
+        return lax.cond(due, lambda: self.too_coarse(states, clock), lambda: _none_of(states))
 
 
 def integrate_fixed(
@@ -61,47 +82,35 @@ def integrate_fixed(
         force = system.noise and functools.partial(system.random_force, clock, states)
         return take_step(solver, field, states, clock.dt, force)
 
-    last = schedule.clock_at(schedule.total)
-    stepper = _Stepper(trace(step, initial, last), trace(system.record, initial), schedule, fused)
-    if chunks is not None:
-        recorded, final = _run(stepper, initial, chunks)
-    else:
-        recorded, final = _run_by_saves(
-            stepper, initial, _advance_reversibly if reversible else _advance
-        )
+    def too_coarse(states: PyTree, clock: Clock) -> Array:
+        def quiet_step(states: PyTree, dt: Array) -> PyTree:
+            return take_step(
+                solver, lambda _, y: system.field(clock.time, clock.held, y), states, dt
+            )
 
-    end = lax.stop_gradient(final)
-    coarse = _is_too_coarse(
-        lambda _, y: system.field(last.time, last.held, y), solver, end, last.dt
+        return is_too_coarse(quiet_step, lax.stop_gradient(states), clock.dt)
+
+    clock = schedule.clock_at(schedule.total)
+    functions = (
+        trace(step, initial, clock),
+        trace(too_coarse, initial, clock),
+        trace(system.record, initial),
     )
-    status = jnp.where(
-        blown_up(end), Status.BLEW_UP, jnp.where(coarse, Status.STEP_TOO_LARGE, Status.OK)
+    stepper = _Stepper(*functions, schedule, fused)
+    if chunks is not None:
+        recorded, final, coarse = _run(stepper, initial, chunks)
+    else:
+        advance = _advance_reversibly if reversible else _advance
+        recorded, final, coarse = _run_by_saves(stepper, initial, advance)
+    failures = [blown_up(lax.stop_gradient(final)), coarse]
+    status = jnp.select(
+        failures, [Status.BLEW_UP.value, Status.STEP_TOO_LARGE.value], Status.OK.value
     )
     return recorded, final, status.astype(jnp.int8)
 
 
-def _is_too_coarse(field: Any, solver: diffrax.AbstractSolver, states: PyTree, dt: Array) -> Array:
-    """Whether one more step is mostly error, as two half steps tell.
-
-    Past its stability limit a solver can settle into a cycle or a false fixed point that looks
-    plausible. There the unstable mode fills the step, and half steps go somewhere else.
-    """
-
-    def follow(previous: PyTree, turn: Array) -> tuple[PyTree, PyTree]:
-        start = jax.tree.map(functools.partial(jnp.where, turn < 2), states, previous)
-        end = lax.stop_gradient(take_step(solver, field, start, jnp.where(turn == 0, dt, dt / 2)))
-        return end, jax.tree.map(jnp.subtract, end, states)
-
-    moves = lax.scan(follow, states, jnp.arange(3))[1]
-    whole, halves = (jax.tree.map(lambda part, turn=turn: part[turn], moves) for turn in (0, 2))
-    error = lengths(jax.tree.map(jnp.subtract, whole, halves))
-    return error > jnp.maximum(
-        0.4 * jnp.maximum(lengths(whole), lengths(halves)), 1e-4 * lengths(states)
-    )
-
-
 @eqx.filter_custom_jvp
-def _run(stepper: _Stepper, initial: PyTree, chunks: Chunks) -> tuple[PyTree, PyTree]:
+def _run(stepper: _Stepper, initial: PyTree, chunks: Chunks) -> tuple[PyTree, PyTree, Array]:
     return _run_by_saves(stepper, initial, _advance)
 
 
@@ -112,54 +121,55 @@ def _(primals: Any, tangents: Any) -> Any:
 
 def _run_by_saves(
     stepper: _Stepper, initial: PyTree, advance: Callable[..., PyTree]
-) -> tuple[PyTree, PyTree]:
+) -> tuple[PyTree, PyTree, Array]:
     """Go from save to save, in loops whose lengths are values and so never recompile."""
     schedule, count = stepper.schedule, len(stepper.schedule.save_steps)
     stops = jnp.append(schedule.save_steps, schedule.total)
     starts = jnp.append(jnp.int32(0), schedule.save_steps)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def reach(states: PyTree, save: Array) -> tuple[PyTree, PyTree]:
-        states = advance(stepper, states, starts[save], stops[save])
+    def reach(states: PyTree, save: Array) -> tuple[PyTree, PyTree, Array]:
+        states, coarse = advance(stepper, states, starts[save], stops[save])
         offset = None if schedule.save_offsets is None else schedule.save_offsets[save % count]
-        return states, stepper.record(states, stops[save], offset)
+        return states, stepper.record(states, stops[save], offset), coarse
 
-    def visit(carry: tuple[PyTree, PyTree], save: Array) -> tuple[Any, None]:
-        states, seen = reach(carry[0], save)
+    def visit(carry: Any, save: Array) -> tuple[Any, None]:
+        kept, states, was_coarse = carry
+        states, seen, coarse = reach(states, save)
         # The last turn, from the last save to the end, is out of bounds and writes nothing.
-        kept = jax.tree.map(
-            lambda kept, new: kept.at[:, save].set(new, mode="drop"), carry[1], seen
-        )
-        return (states, kept), None
+        kept = jax.tree.map(lambda kept, new: kept.at[:, save].set(new, mode="drop"), kept, seen)
+        return (kept, states, was_coarse | coarse), None
 
     shapes = jax.eval_shape(lambda: stepper.observe(initial))
     empty = jax.tree.map(lambda s: jnp.zeros((s.shape[0], count, *s.shape[1:]), s.dtype), shapes)
-    final, recorded = lax.scan(visit, (initial, empty), jnp.arange(count + 1))[0]
-    return recorded, final
+    return lax.scan(visit, (empty, initial, _none_of(initial)), jnp.arange(count + 1))[0]
 
 
-def _advance(stepper: _Stepper, states: PyTree, start: Array, stop: Array) -> PyTree:
-    schedule = stepper.schedule
+def _advance(stepper: _Stepper, states: PyTree, start: Array, stop: Array) -> tuple[PyTree, Array]:
+    def cross_stretch(carry: tuple[PyTree, Array, Array]) -> tuple[PyTree, Array, Array]:
+        states, coarse, start = carry
+        stretch = stepper.schedule.stretch_of(start)
+        end = jnp.minimum(stop, stepper.schedule.first_steps[stretch + 1])
+        states = _advance_within(stepper, stretch, states, start, end)
+        return states, coarse | stepper.check(states, start, end), end
+
+    first = states, _none_of(states), start
+    return lax.while_loop(lambda carry: carry[2] < stop, cross_stretch, first)[:2]
+
+
+def _advance_within(
+    stepper: _Stepper, stretch: Array, states: PyTree, start: Array, stop: Array
+) -> PyTree:
+    clock = functools.partial(stepper.schedule.clock, stretch=stretch)
+    if stepper.fused:
+        from jaxnet.dynamics.fused.kernel import fused_steps  # Pallas is slow to import
+
+        with contextlib.suppress(Unsupported):
+            return fused_steps(stepper.step, states, clock(start), stop - start)
     unrolled = _STEPS_PER_GPU_TURN if jax.default_backend() == "gpu" else 1
-
-    def cross_stretch(carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
-        states, start = carry
-        stretch = schedule.stretch_of(start)
-        end = jnp.minimum(stop, schedule.first_steps[stretch + 1])
-        if stepper.fused:
-            # Pallas is slow to import, and only this path needs it.
-            from jaxnet.dynamics.fused.kernel import fused_steps
-
-            with contextlib.suppress(Unsupported):
-                clock = schedule.clock(start, stretch)
-                return fused_steps(stepper.step, states, clock, end - start), end
-
-        def step(index: Array, states: PyTree) -> PyTree:
-            return stepper.step(states, schedule.clock(index, stretch))
-
-        return repeat_steps(step, states, start, end, unrolled), end
-
-    return lax.while_loop(lambda carry: carry[1] < stop, cross_stretch, (states, start))[0]
+    return repeat_steps(
+        lambda index, y: stepper.step(y, clock(index)), states, start, stop, unrolled
+    )
 
 
 def repeat_steps(
@@ -184,17 +194,22 @@ def repeat_steps(
     return lax.fori_loop(start, stop, step, states)
 
 
-def _advance_reversibly(stepper: _Stepper, states: PyTree, start: Array, stop: Array) -> PyTree:
+def _advance_reversibly(
+    stepper: _Stepper, states: PyTree, start: Array, stop: Array
+) -> tuple[PyTree, Array]:
     def step(carry: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         states, index = carry
         return stepper.step(states, stepper.schedule.clock_at(index)), index + 1
 
-    return eqxi.while_loop(
+    states, _ = eqxi.while_loop(
         lambda carry: carry[1] < stop, step, (states, start), kind="checkpointed", checkpoints=32
-    )[0]
+    )
+    return states, stepper.check(states, start, stop)
 
 
-def _run_by_chunks(stepper: _Stepper, initial: PyTree, chunks: Chunks) -> tuple[PyTree, PyTree]:
+def _run_by_chunks(
+    stepper: _Stepper, initial: PyTree, chunks: Chunks
+) -> tuple[PyTree, PyTree, Array]:
     # Products are kept for the backward pass; the cheap work between them is done again.
     remember = functools.partial(
         jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable
@@ -218,14 +233,22 @@ def _run_by_chunks(stepper: _Stepper, initial: PyTree, chunks: Chunks) -> tuple[
         )
 
     def group(states: PyTree, spans: Any) -> tuple[PyTree, PyTree]:
-        return lax.scan(chunk, states, spans)
+        states, seen = lax.scan(chunk, states, spans)
+        last = stepper.schedule.clock_at(spans[0][-1] + spans[1][-1] - 1)
+        return states, (seen, stepper.too_coarse(states, last))
 
     if len(chunks.starts) > 1:
         group = jax.checkpoint(group, prevent_cse=False)
-    final, seen = lax.scan(group, initial, (chunks.starts, chunks.lengths, chunks.offsets))
+    final, (seen, coarse) = lax.scan(
+        group, initial, (chunks.starts, chunks.lengths, chunks.offsets)
+    )
 
     def gather(seen: Array, last: Array) -> Array:
         in_order = jnp.concatenate([seen.reshape(-1, *last.shape), last[None]])
         return jnp.moveaxis(in_order[chunks.saved], 0, 1)
 
-    return jax.tree.map(gather, seen, stepper.observe(final)), final
+    return jax.tree.map(gather, seen, stepper.observe(final)), final, coarse.any(axis=0)
+
+
+def _none_of(states: PyTree) -> Array:
+    return jnp.zeros(len(jax.tree.leaves(states)[0]), bool)

@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxnet.checks import as_floats, as_key, as_positive, fail_if, is_concrete
 from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
+from jaxnet.dynamics.devices import spread_trials, unclaimed_devices
 from jaxnet.dynamics.fixed import integrate_fixed
 from jaxnet.dynamics.inputs import as_inputs, edges_of
 from jaxnet.dynamics.noise import as_noise
@@ -27,7 +28,9 @@ from jaxnet.dynamics.system import Status, as_states, assemble
 from jaxnet.dynamics.tracing import is_transformed, trace, without_gradient
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
+from jaxnet.networks.rate import RateNetwork
 from jaxnet.results import Result
+from jaxnet.weights.circulant import cheapened
 
 _FAILURES = {
     Status.BLEW_UP: (
@@ -113,6 +116,8 @@ def simulate(
     ((5, 101, 3), 0.3679)
     """
     initial = as_states("initial", net, initial)
+    if type(net) is RateNetwork:  # another module might read its kernel
+        net = cheapened(net)
     duration = _as_scalar("duration", duration)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
@@ -153,18 +158,23 @@ def simulate(
             integrate_fixed, schedule=schedule, chunks=chunks, reversible=reversible, fused=fused
         )
 
-    run = _solve(problem, times, integrate, solver)
+    devices = () if fused else tuple(unclaimed_devices(problem))
+    run = _solve(problem, times, integrate, solver, devices)
     return _checked(run) if throw else run
 
 
 @eqx.filter_jit
 def _solve(
-    problem: Any, times: Array, integrate: Callable[..., Any], solver: diffrax.AbstractSolver
+    problem: Any,
+    times: Array,
+    integrate: Callable[..., Any],
+    solver: diffrax.AbstractSolver,
+    devices: tuple[Any, ...],
 ) -> Run:
     system, initial = assemble(*problem)
     _require_room(initial, jax.eval_shape(system.record, initial), len(times), solver)
     if is_explicit(solver) or isinstance(solver, LowRankImplicit):
-        outputs = integrate(system, initial, solver=solver)
+        outputs = integrate(system, spread_trials(initial, devices), solver=solver)
     else:
         # An implicit solver would treat the batch as one network, with one huge Jacobian.
         def alone(state: PyTree, trial: Array) -> Any:

@@ -1,4 +1,4 @@
-"""How fast a network's fastest mode is, which bounds the steps that can follow it."""
+"""How fast a network's fastest mode is, and whether a step can follow it."""
 
 from collections.abc import Callable
 
@@ -47,3 +47,25 @@ def fastest_rate(field: Field, states: PyTree) -> tuple[Array, PyTree]:
     direction, stretches = lax.scan(iterate, probe_like(states), length=10)
     # Under a complex pair the stretch swings about the eigenvalue's magnitude.
     return jnp.exp(jnp.log(stretches[-4:]).mean(axis=0)).max(), direction
+
+
+def is_too_coarse(step: Callable[[PyTree, Array], PyTree], states: PyTree, dt: Array) -> Array:
+    """Whether one more step is mostly error, as two half steps tell.
+
+    Past its stability limit a solver can settle into a cycle or a false fixed point that looks
+    plausible. There the unstable mode fills the step, and half steps go somewhere else.
+    """
+
+    def follow(previous: PyTree, turn: Array) -> tuple[PyTree, PyTree]:
+        start = jax.tree.map(
+            lambda first, later: jnp.where(turn < 2, first, later), states, previous
+        )
+        end = lax.stop_gradient(step(start, jnp.where(turn == 0, dt, dt / 2)))
+        return end, jax.tree.map(jnp.subtract, end, states)
+
+    moves = lax.scan(follow, states, jnp.arange(3))[1]
+    whole, halves = (jax.tree.map(lambda part, turn=turn: part[turn], moves) for turn in (0, 2))
+    error = lengths(jax.tree.map(jnp.subtract, whole, halves))
+    return error > jnp.maximum(
+        0.4 * jnp.maximum(lengths(whole), lengths(halves)), 1e-4 * lengths(states)
+    )

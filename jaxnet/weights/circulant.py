@@ -13,8 +13,9 @@ from jaxnet.errors import InputError
 from jaxnet.weights.base import AbstractWeights, Product
 from jaxnet.weights.products import matmul, thin_product
 
-# With more harmonics than this, an FFT is cheaper than two thin products.
-_MOST_HARMONICS = 24
+# A series takes one of a few lengths, so that a new kernel seldom recompiles. Beyond the longest,
+# an FFT is cheaper than two thin products.
+_SERIES_LENGTHS = (2, 13, 16, 25)
 # Longer rings are cut into rows.
 _LONGEST_WAVES = 2**14
 _ROW = 2**10
@@ -152,11 +153,21 @@ def cheapest_circulant(kernel: Any) -> Circulant | Harmonics:
     magnitudes = np.abs(spectrum)
     rounding = 2 * jnp.finfo(jnp.result_type(float)).eps * magnitudes.max()
     highest = np.flatnonzero(magnitudes > rounding).max(initial=0)
-    if highest > _MOST_HARMONICS or 2 * highest >= size:
+    if highest >= _SERIES_LENGTHS[-1] or 2 * highest >= size:
         return Circulant(kernel)
     series = spectrum[: highest + 1] * np.where(np.arange(highest + 1), 2, 1) / size
     sines = np.where(np.abs(spectrum.imag[: highest + 1]) > rounding, -series.imag, 0)
-    return Harmonics(size, series.real, sines)
+    padding = 0, min(length for length in _SERIES_LENGTHS if length > highest) - len(series)
+    return Harmonics(size, np.pad(series.real, padding), np.pad(sines, padding))
+
+
+def cheapened(model: Any) -> Any:
+    """`model` with each `Circulant` in it replaced by its cheapest form."""
+
+    def cheapen(node: Any) -> Any:
+        return cheapest_circulant(node.kernel) if isinstance(node, Circulant) else node
+
+    return jax.tree.map(cheapen, model, is_leaf=lambda node: isinstance(node, Circulant))
 
 
 @jax.jit

@@ -237,6 +237,17 @@ def test_a_step_that_gives_a_bounded_wrong_answer_is_refused(solver):
         jn.simulate(net, [0.5], 50, dt=0.08, solver=solver)
 
 
+def test_a_step_that_is_too_large_for_only_part_of_the_run_is_refused():
+    # Below threshold the network is slow; the pulse lifts it to where it is stiff.
+    net, options = (
+        jn.RateNetwork([[-30.0]], jax.nn.relu, bias=-1.0),
+        {"dt": 0.07, "times": [50], "solver": diffrax.Euler()},
+    )
+    assert jn.simulate(net, [0.0], 50, jn.Pulse([0.5], 10, 20), **options).ok
+    with pytest.raises(jn.SolveError, match="`dt` is too large"):
+        jn.simulate(net, [0.0], 50, jn.Pulse([2.0], 10, 20), **options)
+
+
 def test_unrolled_steps_visit_each_index_once():
     def visited(stop):
         return repeat_steps(

@@ -1,0 +1,31 @@
+"""Which devices a run may spread its trials over."""
+
+from typing import Any
+
+import jax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from jaxnet.dynamics.tracing import is_transformed
+
+# With fewer numbers than this on each, devices would spend their time waiting for each other.
+_SMALLEST_SHARE = 2**16
+
+
+def unclaimed_devices(arguments: PyTree) -> list[Any]:
+    """All local devices, or none if the caller has chosen: by tracing, or by placing an array."""
+    if is_transformed() or jax.default_device.value is not None:
+        return []
+    devices = jax.local_devices()
+    arrays = (leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.Array))
+    return [] if any(a.committed and a.devices() != set(devices) for a in arrays) else devices
+
+
+def spread_trials(states: PyTree, devices: tuple[Any, ...]) -> PyTree:
+    """Share the leading axis out. XLA then splits all the work on it the same way."""
+    parts = jax.tree.leaves(states)
+    share = sum(part.size for part in parts) / max(len(devices), 1)
+    if len(devices) < 2 or len(parts[0]) < len(devices) or share < _SMALLEST_SHARE:
+        return states
+    sharding = NamedSharding(Mesh(devices, ("trials",)), PartitionSpec("trials"))
+    return jax.lax.with_sharding_constraint(states, sharding)
