@@ -43,6 +43,7 @@ def analyze(
 
     import jaxnet as jn
     from jaxnet.checks import as_number
+    from jaxnet.experiments.datasets import with_provenance
 
     reading = {"rows": rows, "name": name, "where": where, "inhibitory": inhibitory}
     reading |= {"columns": columns, "missing": missing, "match_case": match_case}
@@ -56,19 +57,15 @@ def analyze(
     version = file and (file.resolve(), file.stat().st_mtime_ns)
     folder = common.output_folder(out, "analyze", version=version, **settings)
 
-    # The analysis runs in double precision, so the file's digits may as well be kept.
-    with jax.enable_x64(True):
-        if file is None:
-            weights, labels = jn.dale_network(jax.random.key(seed), 200).weights, None
-        else:
-            loaded = weight_files.read_weights(file, **reading)
-            weights, labels = loaded.weights, loaded.labels
-        common.announce_device()
-        if radius is not None:
-            weights = jn.rescale(weights, radius)
-        data = jn.analyze(jn.linear_network(weights, tau), labels=labels, progress=True)
-
-    from jaxnet.experiments.datasets import with_provenance
+    if file is None:
+        weights, labels = jn.dale_network(jax.random.key(seed), 200).weights, None
+    else:
+        loaded = weight_files.read_weights(file, **reading)
+        weights, labels = loaded.weights, loaded.labels
+    common.announce_device()
+    if radius is not None:
+        weights = jn.rescale(weights, radius)
+    data = jn.analyze(jn.linear_network(weights, tau), labels=labels, progress=True)
 
     theory = jn.theory.dale_radius() if file is None and radius is None else None
     common.print_table(_report(data, tau, theory), as_json=as_json)

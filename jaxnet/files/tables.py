@@ -32,7 +32,7 @@ class Table:
     """The first rows of a table as text, and a way to read the rest once its layout is known."""
 
     head: list[list[str]]
-    read: Callable[[int, bool], pd.DataFrame]  # (first row, whether all as text)
+    read: Callable[[int, bool], Any]  # (first row, whether all as text)
     separator: str | None
     decimal: str | None
 
@@ -65,7 +65,7 @@ class Body:
         if not any(map(any, table.head[start:])):
             raise InputError("It has a header, but no rows below it.")
         self._table, self._start = table, start
-        self._typed = table.read(start, False)
+        self._typed: Any = table.read(start, False)
         self.width = self._typed.shape[1]
         unnamed = self._typed[self._typed[0].isna()]
         self.keep(~self._typed.index.isin(unnamed.index[unnamed.isna().all(axis="columns")]))

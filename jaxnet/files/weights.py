@@ -95,7 +95,7 @@ def load_weights(
 
         _fill_missing(matrix, labels, missing)
         if inhibitory is not None:
-            matrix = _inhibiting(matrix, select(inhibitory, labels, matrix.shape[0]))
+            matrix = _inhibiting(matrix, select(inhibitory, labels, np.shape(matrix)[0]))
         return LoadedWeights(as_weights(matrix), None if labels is None else tuple(labels))
 
 
@@ -113,7 +113,7 @@ def _oriented(matrix: Any, rows: str | None) -> Any:
             'one cell sends, or `rows="post"` if it holds what one cell receives.'
         )
     matrix = matrix.T if rows == "pre" else matrix
-    return matrix.tocoo() if scipy.sparse.issparse(matrix) else np.require(matrix, None, "CW")
+    return matrix.tocoo() if scipy.sparse.issparse(matrix) else np.array(matrix, order="C")
 
 
 def _fill_missing(matrix: Any, labels: Sequence[str] | None, missing: float | None) -> None:
@@ -122,7 +122,7 @@ def _fill_missing(matrix: Any, labels: Sequence[str] | None, missing: float | No
     if missing is not None:
         values[np.isnan(values)] = as_floats("missing", missing)
     if (bad := ~np.isfinite(values)).any():
-        first = bad.argmax()
+        first = int(bad.argmax())
         cells = divmod(first, len(matrix)) if dense else (matrix.row[first], matrix.col[first])
         post, pre = (repr(labels[cell]) if labels else f"cell {cell}" for cell in cells)
         if np.isinf(values.flat[first]):

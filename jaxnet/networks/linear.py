@@ -14,8 +14,9 @@ from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import Dense, Sparse, as_entries, as_weights
+from jaxnet.weights.matrices import Dense, as_entries, as_weights
 from jaxnet.weights.products import matmul
+from jaxnet.weights.sparse import Sparse
 
 
 def is_linear(net: Any) -> bool:
@@ -141,7 +142,7 @@ def dale_network(
     *,
     excitatory: float = 0.8,
     mean: ArrayLike = 1.0,
-    deviations: ArrayLike = (0.5, 1.0),
+    deviations: Any = (0.5, 1.0),
     inhibition: ArrayLike = 1.0,
     tau: ArrayLike = 1.0,
 ) -> RateNetwork:

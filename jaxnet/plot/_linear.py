@@ -84,7 +84,7 @@ def _draw_matrix(
 def _draw_eigenvalues(eigenvalues: np.ndarray, ax: Axes | None) -> Axes:
     ax = labelled_axes(ax, "growth rate (1 / time)", "frequency (rad / time)")
     size = np.clip(50 / np.sqrt(len(eigenvalues)), 2, 6)
-    ax.plot(eigenvalues.real, eigenvalues.imag, "o", color=colour(1), ms=size, mew=0)
+    ax.plot(np.real(eigenvalues), np.imag(eigenvalues), "o", color=colour(1), ms=size, mew=0)
     ax.axvline(0, color=THEORY, linestyle="--", linewidth=1)
     return ax
 
@@ -110,10 +110,10 @@ def _draw_gain(times: np.ndarray, gains: np.ndarray, ax: Axes | None) -> Axes:
     peak = gains.argmax()
     ax.axhline(1, color=THEORY, linestyle="--", linewidth=1)
     ax.plot(times, gains, color=colour(0))
+    ax.plot(times[peak], gains[peak], "o", color=colour(1))
     label = f"peak {gains[peak]:.4g} at time {times[peak]:.3g}"
-    ax.plot(times[peak], gains[peak], "o", color=colour(1), label=label)
-    ax.set_ylim(0, 1.2 * gains[peak])
-    ax.legend(frameon=False, loc="upper right")
+    ax.text(1, 1, label, color=colour(1), ha="right", va="top", transform=ax.transAxes)
+    ax.set_ylim(0, 1.15 * gains[peak])
     return ax
 
 

@@ -239,6 +239,11 @@ def test_a_large_chain_keeps_its_eigenvalues(matrix_free):
     )
 
 
+def test_a_crowded_edge_of_the_spectrum_converges():
+    found = jn.numerical_abscissa(jn.feedforward_chain(3001, 0.9))
+    assert found == pytest.approx(jn.theory.chain_abscissa(3001, 0.9), abs=1e-4)
+
+
 def test_too_large_to_decompose():
     with pytest.raises(jn.TooLargeError, match="transient_gain"):
         jn.schur_form(jn.linear_network(scipy.sparse.eye_array(10**5)))

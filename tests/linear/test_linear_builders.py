@@ -42,5 +42,6 @@ def test_dale_networks_are_exact_and_balanced():
     for columns, moments in ((matrix[:, :240], (3, 1)), (matrix[:, 240:], (-12, 2))):
         assert (columns.mean(), columns.std()) == pytest.approx(np.divide(moments, 300**0.5), 0.03)
     assert jn.spectral_radius(net) == pytest.approx(jn.theory.dale_radius(0.8, (1, 2)), rel=0.07)
+    assert jn.modes(net).has_eigenbasis
     inhibited = matrix_of(jn.dale_network(KEY, 300, inhibition=1.5))
     np.testing.assert_allclose(inhibited[:, 240:].sum(1), -1.5 * inhibited[:, :240].sum(1), 1e-5)

@@ -112,7 +112,7 @@ def stationary_covariance(net: Any, state: Any = None, *, noise: Any) -> np.ndar
     system.require_stable("stationary covariance")
     sources = basis.conj().T @ _noise_matrix(system, noise)
     solution = _sylvester(triangle, triangle, -sources @ sources.conj().T)
-    covariance = (basis @ solution @ basis.conj().T).real
+    covariance = np.real(basis @ solution @ basis.conj().T)
     return (covariance + covariance.T) / 2
 
 
@@ -158,7 +158,7 @@ def _right_vectors(system: LinearSystem, count: int) -> np.ndarray | None:
         # Rounding splits a defective eigenvalue into several, which rounding could merge again.
         gaps = np.abs(triangle.diagonal()[:, None] - triangle.diagonal()[chosen])
         gaps = np.where(gaps > system.tolerance, gaps, np.inf).min(axis=0)
-        jitter = 8 * system.epsilon * np.linalg.norm(triangle) / system.size
+        jitter = 1.5 * system.epsilon * np.linalg.norm(triangle) / system.size
         distinct = lengths < np.clip(gaps / jitter, 100, 1e8)
         return basis @ (vectors / lengths) if exist and distinct.all() else None
 

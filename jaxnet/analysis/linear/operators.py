@@ -1,10 +1,12 @@
 """Norms and exponentials of matrices that are known only by their products with vectors."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.linalg
+from scipy.sparse import linalg
 
 from jaxnet.errors import SolveError
 
@@ -27,7 +29,7 @@ def largest_eigenvalue(
     size, count = start.shape
     current, previous, length = start / _lengths(start), 0, np.zeros(count)
     basis, diagonal, beside = [], [], []
-    overflowed = np.zeros(count, bool)
+    overflowed, next_check = np.zeros(count, bool), 6
     for step in range(1, 1000):
         basis.append(current[:, 0].copy())
         with np.errstate(all="ignore"):
@@ -45,7 +47,8 @@ def largest_eigenvalue(
 
         exhausted = step == size or np.all(length <= 1e-14 * np.abs(diagonal).max(axis=0))
         # An outlier takes a few steps to show, and checks cost more as the steps add up.
-        if exhausted or (step >= 6 and step % (1 + step // 12) == 0):
+        if exhausted or step == next_check:
+            next_check += 1 + step // 12
             values, weights = _ritz(np.transpose(diagonal), np.transpose(beside))
             residuals = np.abs(weights[:, -1]) * length
             # In a crowd of nearly equal eigenvalues, any mixture of their vectors will do.
@@ -78,53 +81,33 @@ def _ritz(diagonal: np.ndarray, beside: np.ndarray) -> tuple[np.ndarray, np.ndar
     return values, vectors[:, :, -1]
 
 
-class Exponential:
-    """Applies `exp(A t)`, or its transpose, to the columns of an array.
+class Series:
+    """Applies `exp(A t)` by Taylor series, over the longest spans on which they stay accurate."""
 
-    A dense `A` is exponentiated once, over a short `step`, and squared as often as needed. Any
-    other goes through Taylor series, over the longest spans on which they keep their accuracy.
-    """
-
-    def __init__(self, operator: Any) -> None:
-        self._operators = operator, operator.T
-        self.dense = isinstance(operator, np.ndarray)
-        probe = random_start(operator.shape[0])
-        forward, backward = (side.__matmul__ for side in self._operators)
-        self.step = 0.25 / (largest_singular(forward, backward, probe, 0.05)[0] or 1)
+    def __init__(self, product: Product, size: int, accuracy: float) -> None:
+        self._product, self._accuracy, self._span = product, accuracy, np.inf
         # Taking out the mean leak centres the spectrum, which shortens the series.
-        self._leak = 0.0 if self.dense else np.vdot(probe, forward(probe)) / np.vdot(probe, probe)
-        self._accuracy = 1e-15 if self.dense else 1e-7
-        self._span = np.inf
-        self._squares = [scipy.linalg.expm(self.step * operator)] if self.dense else []
+        probe = random_start(size)[:, 0]
+        self._leak = probe @ product(probe) / (probe @ probe)
 
-    def __call__(self, time: float, columns: np.ndarray, transposed: bool = False) -> np.ndarray:
-        if self.dense:
-            steps, time = divmod(time, self.step)
-            for level in range(int(steps).bit_length()):
-                if level == len(self._squares):
-                    self._squares.append(self._squares[-1] @ self._squares[-1])
-                if int(steps) >> level & 1:
-                    square = self._squares[level]
-                    columns = (square.T if transposed else square) @ columns
+    def __call__(self, time: float, columns: np.ndarray) -> np.ndarray:
         while time > 0:
             span = min(time, self._span)
-            if (result := self._series(span, columns, transposed)) is None:
+            if (result := self._sum(span, columns)) is None:
                 self._span = span / 2
             else:
                 columns, time = result, time - span
         return columns
 
-    def _series(self, time: float, columns: np.ndarray, transposed: bool) -> np.ndarray | None:
+    def _sum(self, time: float, columns: np.ndarray) -> np.ndarray | None:
         """None if the terms are too many, or cancel too much."""
         largest = np.linalg.norm(columns)
         if not 0 < largest < np.inf:
             return columns
         total, term = columns.copy(), columns
         for order in range(1, 150):
-            image = self._operators[transposed] @ term
-            image -= self._leak * term
-            image *= time / order
-            total += (term := image)
+            term = (self._product(term) - self._leak * term) * (time / order)
+            total += term
             size, whole = np.linalg.norm(term), np.linalg.norm(total)
             if not whole < np.inf:
                 return None
@@ -132,3 +115,50 @@ class Exponential:
             if size <= self._accuracy * whole:
                 return np.exp(self._leak * time) * total if largest < 1e6 * whole else None
         return None
+
+
+class Exponential:
+    """Applies `exp(A t)`, or its transpose, to the columns of an array.
+
+    A dense `A` is exponentiated once, over a short `step`, and squared as often as needed.
+    """
+
+    def __init__(self, operator: Any) -> None:
+        size, products = operator.shape[0], (operator.__matmul__, operator.T.__matmul__)
+        self.dense = isinstance(operator, np.ndarray)
+        self.step = 0.25 / (largest_singular(*products, random_start(size), 0.05)[0] or 1)
+        self._series = [
+            Series(product, size, 1e-15 if self.dense else 1e-7) for product in products
+        ]
+        self._squares = [scipy.linalg.expm(self.step * operator)] if self.dense else []
+
+    def __call__(self, time: float, columns: np.ndarray, transposed: bool = False) -> np.ndarray:
+        steps, rest = divmod(time, self.step) if self.dense else (0, time)
+        for level in range((steps := int(steps)).bit_length()):
+            if level == len(self._squares):
+                self._squares.append(self._squares[-1] @ self._squares[-1])
+            if steps >> level & 1:
+                columns = (self._squares[level].T if transposed else self._squares[level]) @ columns
+        return self._series[transposed](rest, columns)
+
+
+def slowest_by_decay(
+    product: Product, start: np.ndarray, k: int, scale: float, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` rightmost eigenvalues of `A` and their vectors, as the largest of `exp(A t)`.
+
+    Decay spreads out a crowded edge of the spectrum, where a search on `A` is slow and misses some.
+    """
+    size, time = len(start), 60 / scale
+    series, arpack = Series(product, size, tolerance), cast(Any, linalg)
+    while True:
+        decay = arpack.LinearOperator((size, size), functools.partial(series, time), dtype=float)
+        options = {"ncv": min(size, 2 * k + 20), "tol": tolerance * time * scale, "maxiter": 100}
+        try:
+            factors, vectors = arpack.eigs(decay, k, v0=start, **options)
+        except linalg.ArpackError as error:
+            raise SolveError(f"The slowest modes did not converge ({error}).") from None
+        if np.abs(factors).min() > 1e-3 * np.abs(factors).max() or time * scale < 1:
+            images = [product(vector.real) + 1j * product(vector.imag) for vector in vectors.T]
+            return np.einsum("nk,kn->k", vectors.conj(), images), vectors
+        time /= 3  # the faster of these modes were lost in the error of the slowest

@@ -7,7 +7,7 @@ import scipy.linalg
 from scipy.optimize import minimize
 
 from jaxnet.analysis.linear.operators import largest_eigenvalue, random_start
-from jaxnet.analysis.linear.system import LinearSystem, linearize
+from jaxnet.analysis.linear.system import Complexes, LinearSystem, linearize
 from jaxnet.errors import InputError
 from jaxnet.results import Result
 from jaxnet.weights.matrices import as_entries
@@ -90,7 +90,9 @@ def kreiss_constant(net: Any, state: Any = None) -> float:
         return np.inf
     # The best points of the few best rows, since each frequency can have a peak of its own.
     rows = [row for row in np.argsort(-ratios.max(1))[:3] if ratios[row].max() > 0.8 * ratios.max()]
-    return max(1.0, *(_climb(system.schur[0], points[row, ratios[row].argmax()]) for row in rows))
+    return max(
+        1.0, *(_climb(system.schur[0], complex(points[row, ratios[row].argmax()])) for row in rows)
+    )
 
 
 def solve_shifted(triangle: np.ndarray, shifts: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -143,7 +145,7 @@ def _distances(triangle: np.ndarray, points: np.ndarray) -> np.ndarray:
     return distances.reshape(points.shape)
 
 
-def _kreiss_grid(system: LinearSystem) -> np.ndarray:
+def _kreiss_grid(system: LinearSystem) -> Complexes:
     """Rows of points, at the frequencies of the slowest modes and evenly over all the rest."""
     eigenvalues = system.eigenvalues
     slowest = eigenvalues.imag[eigenvalues.imag > 0][:10]

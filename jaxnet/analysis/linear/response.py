@@ -17,6 +17,7 @@ from jaxnet.analysis.linear.operators import Exponential
 from jaxnet.analysis.linear.system import DENSE_SIZE, linearize
 from jaxnet.checks import as_floats, as_positive, check_neurons, fail_if, is_concrete
 from jaxnet.dynamics.inputs import as_inputs, edges_of, has_function, input_at
+from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.linear import is_linear
@@ -52,18 +53,24 @@ def exact_solution(
             "The exact solution needs an input that is constant between jumps: an array, a "
             "`Pulse` or a `Sampled`. For a function of time, use `simulate`."
         )
-    known = is_concrete(net, times, initial, inputs)
+
+    def by_squaring(levels: int) -> tuple[Array, Array]:
+        _require_room(net, levels + 4, "The exact solution")
+        return _solve(net, initial, times, inputs, levels, 0)
+
     if _is_large(net) and is_concrete(net, times):
         with jax.ensure_compile_time_eval():
             steps = float(times.max()) / (8 * Exponential(linearize(net).operator).step)
-        states, fits = _solve(net, initial, times, inputs, 0, 2 ** math.ceil(math.log2(steps + 1)))
+        states, fits = _solve(
+            net, initial, times, inputs, 0, 2 ** math.ceil(math.log2(steps + 1.5))
+        )
+    elif is_transformed():
+        states, fits = by_squaring(32)
     else:
         # Sixteen squarings are enough for most runs, and take less memory.
-        for levels in (16, 48) if known else (32,):
-            _require_room(net, levels + 4, "The exact solution")
-            states, fits = _solve(net, initial, times, inputs, levels, 0)
-            if not known or fits:
-                break
+        states, fits = by_squaring(16)
+        if not fits:
+            states, fits = by_squaring(48)
     states = fail_if(states, ~fits, "The times are too long for the network's fastest rates.")
     overflow = "The activity grows beyond the range of floats. Use shorter times or weaker weights."
     return fail_if(states, ~jnp.isfinite(states).all(), overflow)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.sparse
+from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
@@ -24,7 +25,10 @@ from jaxnet.errors import InputError, SolveError, TooLargeError
 from jaxnet.limits import require_memory
 from jaxnet.networks.linear import is_linear
 from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import Dense, Diagonal, Sparse
+from jaxnet.weights.matrices import Dense, Diagonal
+from jaxnet.weights.sparse import Sparse
+
+Complexes = NDArray[np.complex128]
 
 # Above this size, whatever can be found from products with A is found that way.
 DENSE_SIZE = 2000
@@ -40,7 +44,7 @@ class LinearSystem:
             net,
             np.zeros(net.size) if linear else flat_field("state", net, state)[1],
         )
-        self.epsilon = epsilon()
+        self.epsilon = max(epsilon(), 1e-14)  # a decomposition's own rounding is the least
         # The zero mode of a bump is only as exact as the bump.
         self._margin = 16 * self.epsilon if linear else max(1e-6, 200 * self.epsilon)
         self._leak = float(1 / np.min(net.tau)) if linear else 0.0
@@ -73,7 +77,7 @@ class LinearSystem:
         return self._source if self.large else self.matrix
 
     @cached_property
-    def schur(self) -> tuple[np.ndarray, np.ndarray]:
+    def schur(self) -> tuple[Complexes, Complexes]:
         """Complex (T, U), with `A = U T U*`."""
         real, basis = scipy.linalg.schur(self.matrix)[:2]
         triangle, basis = scipy.linalg.rsf2csf(real, basis)
@@ -89,14 +93,14 @@ class LinearSystem:
         return np.lexsort((-diagonal.imag, -diagonal.real))
 
     @property
-    def eigenvalues(self) -> np.ndarray:
+    def eigenvalues(self) -> Complexes:
         return self.schur[0].diagonal()[self.order]
 
     def is_iterative(self, count: int) -> bool:
         """Whether so few modes are best found without the Schur form."""
         return self.large and 20 * count < self.size and "schur" not in vars(self)
 
-    def slowest(self, count: int) -> np.ndarray:
+    def slowest(self, count: int) -> Complexes:
         """The `count` eigenvalues with the largest real parts."""
         if not self.is_iterative(count):
             return self.eigenvalues[:count]
@@ -155,7 +159,7 @@ class LinearSystem:
         rate = self.slowest(1)[0].real
         return "marginal" if abs(rate) <= self.tolerance else "stable" if rate < 0 else "unstable"
 
-    def time_constants(self, eigenvalues: np.ndarray) -> np.ndarray:
+    def time_constants(self, eigenvalues: Complexes) -> np.ndarray:
         with np.errstate(divide="ignore"):
             return 1 / np.where(np.abs(eigenvalues.real) > self.tolerance, -eigenvalues.real, 0)
 
@@ -219,7 +223,9 @@ def _jacobian(net: Any, state: Any) -> LinearOperator:
 
     def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
         with jax.enable_x64(True):
-            rows = jacobian_products(field, row, columns.reshape(field.size, -1).T, transpose)
+            rows = jacobian_products(
+                field, row, jnp.asarray(columns.reshape(field.size, -1).T), transpose
+            )
         if not np.isfinite(rows := np.array(rows)).all() and np.abs(columns).max() < 1e100:
             raise SolveError("The Jacobian is not finite at this state.")
         return rows.T
