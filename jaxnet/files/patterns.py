@@ -119,8 +119,7 @@ def _read_table(
 
     if label_column is None:
         kept = [column for position, column in enumerate(columns) if not is_label(position)]
-        values = body.numbers(kept)
-        return _without_label(values, None) if len(kept) == len(columns) else values
+        return _without_label(body.numbers(kept), None)
     return body.numbers(_without_label(np.array([columns]), label_column)[0].tolist())
 
 
@@ -154,11 +153,13 @@ def _holds_classes(values: np.ndarray, end: int) -> bool:
     low, high = rest.min(), rest.max()
     if np.all((rest == low) | (rest == high)):
         return low < high and not np.isin(classes, (low, high)).all()
-    # Beside grey levels, it takes a square image and a pixel that is unlike its neighbour.
+    # Beside grey levels, it takes a square image, or a pixel that is very unlike its neighbour.
     neighbour = rest[:, end]
     is_square = rest.shape[1] >= 16 and math.isqrt(rest.shape[1]) ** 2 == rest.shape[1]
     counts_up = 1 < len(classes) > classes[-1] / 2
-    return is_square and (counts_up or (not neighbour.any() and classes[-1] > 0))
+    if is_square:
+        return counts_up or (not neighbour.any() and classes[-1] > 0)
+    return counts_up and len(values) > 2 * len(classes) and np.median(neighbour) > 4 * classes[-1]
 
 
 def _read_images(path: Path, shape: tuple[int, int] | None) -> np.ndarray:

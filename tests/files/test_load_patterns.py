@@ -43,6 +43,13 @@ def test_a_column_of_classes_is_not_a_pixel(tmp_path, pixels, end):
     np.testing.assert_array_equal(jn.load_patterns(path, label_column=False, threshold=None), table)
 
 
+def test_classes_beside_colour_pixels(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(30, 48))
+    np.save(tmp_path / "p.npy", np.column_stack([np.arange(30) % 10, pixels]))
+    with pytest.warns(UserWarning, match="first of the 49"):
+        np.testing.assert_array_equal(jn.load_patterns(tmp_path / "p.npy", threshold=None), pixels)
+
+
 def test_a_folder_of_unlike_images(tmp_path):
     Image.fromarray(IMAGES[0]).convert("RGB").save(tmp_path / "a.png")
     Image.fromarray(IMAGES[1].astype(np.uint16) * 257).save(tmp_path / "b.tif")

@@ -79,8 +79,8 @@ def exact_solution(
 def impulse_response(net: RateNetwork, pattern: ArrayLike, times: ArrayLike) -> Array:
     """The response (..., T, N) to the input `pattern * delta(t)`: `exp(A t) pattern / tau`.
 
-    >>> jn.impulse_response(jn.feedforward_chain(2), [1, 0], 1.0).round(3)
-    Array([0.368, 0.368], dtype=float32)
+    >>> print(np.round(jn.impulse_response(jn.feedforward_chain(2, 3), [1, 0], 1).tolist(), 3))
+    [0.368 1.104]
     """
     return exact_solution(net, _as_activity(net, "pattern", pattern) / net.tau, times, -net.bias)
 

@@ -96,7 +96,7 @@ def matrix_class(weights: Any) -> str:
 def spectral_radius(weights: Any) -> float:
     """The largest magnitude among `W`'s eigenvalues. Takes weights or a network.
 
-    >>> jn.spectral_radius([[0, 4], [-1, 0]])
+    >>> round(jn.spectral_radius([[0, 4], [-1, 0]]), 6)
     2.0
     """
     weights = _square_weights(weights)
