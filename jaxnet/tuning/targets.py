@@ -1,0 +1,61 @@
+"""The states that a network is tuned to hold: one manifold, or one for each map."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxnet.analysis.manifolds import Manifold
+from jaxnet.errors import InputError
+
+
+def as_manifolds(target: Manifold | Sequence[Manifold]) -> list[Manifold]:
+    manifolds = list(target) if isinstance(target, list | tuple) else [target]
+    if not manifolds or not all(isinstance(manifold, Manifold) for manifold in manifolds):
+        raise InputError(
+            "`target` must be what `jn.slow_manifold` returns, or a list of those with one for "
+            f"each map, not {type(target).__name__}."
+        )
+    kinds = {(manifold.axes, getattr(manifold.net, "size", 0)) for manifold in manifolds}
+    if len(kinds) > 1:
+        raise InputError(f"The targets must agree in (axes, neurons), not {sorted(kinds)}.")
+    return manifolds
+
+
+def spread(manifold: Manifold, count: int, offset: float | None = None) -> np.ndarray:
+    """`count` evenly spaced coordinates, or a lattice of them on a torus.
+
+    With an `offset`, a fraction of the spacing, they fall between those of any other call.
+    """
+    fractions = (np.arange(count) + (offset or 0)) / count
+    if manifold.axes == 2:
+        golden = np.arange(count) * (np.sqrt(5) - 1) / 2 + (offset or 0)
+        return 2 * np.pi * np.stack([fractions, golden % 1], axis=-1)
+    first, last = np.asarray(manifold.coordinates, float)[[0, -1]]
+    if manifold.closed:
+        return first + 2 * np.pi * fractions
+    return np.linspace(first, last, count) if offset is None else first + (last - first) * fractions
+
+
+def states_at(manifolds: list[Manifold], coordinates: Sequence[np.ndarray] | np.ndarray) -> PyTree:
+    """Each manifold's states at its own K coordinates, on the host: (manifolds, K, N)."""
+    return jax.tree.map(lambda *parts: np.stack(parts), *map(Manifold.at, manifolds, coordinates))
+
+
+def joined(states: PyTree) -> Array:
+    """All the variables of each state, along one last axis."""
+    return jnp.concatenate(jax.tree.leaves(states), axis=-1)
+
+
+def time_constant(net: Any) -> float:
+    """The network's longest time constant, or 1 if it doesn't say."""
+    return max((float(np.max(tau)) for tau in jax.tree.leaves(getattr(net, "tau", 1))), default=1)
+
+
+def settling_time(manifolds: list[Manifold]) -> float:
+    """How long states take to fall onto the manifolds: from 10 to 50 time constants."""
+    tau, gap = time_constant(manifolds[0].net), min(float(manifold.gap) for manifold in manifolds)
+    return float(np.clip(7 / gap, 10 * tau, 50 * tau))
