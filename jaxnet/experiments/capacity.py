@@ -100,9 +100,8 @@ def capacity(
     if loads is not None:
         loads = sorted(as_number("loads", load) for load in as_list("loads", loads))
     largest = max(_cell_bytes(assay, size, loads, criterion) for size in sizes)
-    threads = (
-        1 if callable(rule) else idle_cores(8 * largest)
-    )  # a user's rule may not be thread-safe
+    # A user's rule may not be safe to call from several threads.
+    threads = 1 if callable(rule) else idle_cores(8 * largest)
 
     study = _Study(assay, criterion, threads, seed=seed, out=out, progress=progress)
     plan = {size: loads or study.find_loads(size, samples) for size in sizes}
@@ -144,8 +143,8 @@ class _Study:
         grids = [{"size": [size], "load": plan[size], "sample": range(samples)} for size in plan]
         data = self.sweep.run(grids, dims={"final_overlap": ["trial"]}, label=label).sortby("load")
         final = data["final_overlap"].astype(float)
-        # Halfway between the exact pattern and one wrong bit, where rounding can't matter.
-        success = final > np.minimum(self.criterion, 1 - 1 / data["size"])
+        # Each bar lies clear of the overlaps that can occur, so that rounding can't matter.
+        success = final > np.minimum(self.criterion + 1e-7, 1 - 1 / data["size"])
         data["retrieved"] = success.where(final.notnull()).mean("trial")
         data["overlap"] = final.mean("trial")
         data["retrieved_overlap"] = final.where(success).mean("trial")
@@ -160,11 +159,13 @@ class _Study:
             loads = [count / unit for count in counts]
             data = self.measure({size: loads}, samples, label=f"N = {size}")
             fractions = data["retrieved"].mean("sample").values[0]
+            # Among a few trials, a steep fall is as likely to be chance.
+            falls = -np.diff(fractions) * (np.diff(counts) > 1) * (samples * self.assay.trials >= 8)
             if fractions[0] < 0.6 and counts[0] > 1:
                 counts.insert(0, max(1, counts[0] - step))
             elif fractions[-1] > 0.4 and counts[-1] < most:
                 counts.append(counts[-1] + step)
-            elif (falls := -np.diff(fractions) * (np.diff(counts) > 1)).max(initial=0) > 0.7:
+            elif falls.max(initial=0) > 0.7:
                 counts.insert(falls.argmax() + 1, sum(counts[falls.argmax() :][:2]) // 2)
             else:
                 return loads

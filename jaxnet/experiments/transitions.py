@@ -37,10 +37,7 @@ def fit_transition(x: np.ndarray, successes: np.ndarray, trials: np.ndarray) -> 
         return Transition()
     if x[successes > 0].max() <= x[successes < trials].min():
         # The fall is sharper than the spacing, so the likelihood has no maximum to find.
-        last = np.flatnonzero(pooled >= 0.5)[-1]
-        pair = slice(last, last + 2) if last + 1 < len(places) else slice(last - 1, None)
-        midpoint = np.interp(-0.5, -pooled[pair], places[pair])
-        return Transition(float(midpoint), np.ptp(places[pair]) / np.sqrt(12))
+        return _step(places, pooled, np.bincount(place, trials))
     # Far tails are not Gaussian, and would pull the fit away from the middle.
     if np.sum(central := np.abs(pooled - 0.5) < 0.45) >= 3 and _spans_half(pooled[central]):
         x, successes, trials = (values[central[place]] for values in (x, successes, trials))
@@ -76,6 +73,15 @@ def find_window(fraction: Callable[[int], float], start: int, highest: int) -> t
         if right - left <= 0.3 * (high - low):
             return low, high
         seen[(left + right) // 2] = fraction((left + right) // 2)
+
+
+def _step(places: np.ndarray, fractions: np.ndarray, trials: np.ndarray) -> Transition:
+    """Interpolate across a step. It may lie anywhere until four trials agree on either side."""
+    last = min(np.flatnonzero(fractions >= 0.5)[-1], len(places) - 2)
+    midpoint = np.interp(-0.5, -fractions[last : last + 2], places[last : last + 2])
+    low = last - np.searchsorted(np.cumsum(trials[last::-1])[:-1], 4)
+    high = last + 1 + np.searchsorted(np.cumsum(trials[last + 1 :])[:-1], 4)
+    return Transition(float(midpoint), (places[high] - places[low]) / np.sqrt(12))
 
 
 def _spans_half(fractions: np.ndarray) -> bool:

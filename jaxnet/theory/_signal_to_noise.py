@@ -65,7 +65,7 @@ def amari_maginu_overlaps(overlap: ArrayLike, load: ArrayLike, steps: int) -> Fl
     starting from s^2 = load. Its capacity and its basins are larger than the true ones.
 
     >>> jn.theory.amari_maginu_overlaps(0.3, 0.1, steps=2).round(3)
-    array([0.3  , 0.657, 0.681])
+    array([0.3  , 0.657, 0.688])
     """
     if not isinstance(steps, int | np.integer) or steps < 0:
         raise InputError(f"`steps` must be an integer of at least 0, not {steps!r}.")

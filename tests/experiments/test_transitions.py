@@ -41,6 +41,12 @@ def test_a_step_is_interpolated_and_a_missed_transition_is_not_guessed(successes
     np.testing.assert_allclose(fit.midpoint, midpoint)
 
 
+@pytest.mark.parametrize(("trials", "span"), [(8, 1), (2, 3), (1, 5)])
+def test_a_step_seen_in_few_trials_is_uncertain(trials, span):
+    x = np.arange(6.0)
+    assert fit_transition(x, trials * (x < 3), np.full(6, trials)).error == span / np.sqrt(12)
+
+
 def test_extrapolation_through_two_points():
     limit = extrapolate(np.array([1.0, 2, 3]), np.array([3, 5, np.nan]), np.array([0.3, 0.8, 1]))
     assert limit == pytest.approx((1, np.hypot(2 * 0.3, 0.8), 2, 0))
