@@ -1,5 +1,8 @@
 """Binary patterns: drawing them, corrupting them, and checking a user's own."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -7,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.random import threefry_2x32
-from jaxtyping import Array, ArrayLike, Bool, Float, Int8, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int8, PRNGKeyArray, UInt32
 
 from jaxnet.checks import as_count, as_floats, as_key, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
+from jaxnet.networks.random_table import library_of, lowest, random_words, seed_of
 
 TILE = 64  # one hash gives one neuron's value in this many patterns
+_SMALL = 2**14  # NumPy is done with this many values long before JAX has compiled
 
 
 class RandomPatterns(eqx.Module):
@@ -41,14 +45,14 @@ class RandomPatterns(eqx.Module):
     def __getitem__(self, index: Any) -> Float[Array, "... N"]:
         if isinstance(index, tuple):
             raise InputError("Index `RandomPatterns` by pattern only, as in `patterns[:3][:, 0]`.")
-        if is_concrete(index):
-            index = np.arange(len(self))[index]
+        count, size = self.shape
+        index = np.arange(count)[index] if is_concrete(index) else jnp.asarray(index) % count
         require_memory(
-            np.size(index) * self.shape[1] * jnp.result_type(float).itemsize,
-            f"An array of {np.size(index):,} patterns of {self.shape[1]:,} neurons",
+            index.size * size * jnp.result_type(float).itemsize,
+            f"An array of {index.size:,} patterns of {size:,} neurons",
             "Pass a `RandomPatterns` to `Hopfield` whole, and index only the cues.",
         )
-        return _chosen_patterns(self, index)
+        return _evaluate(_chosen, index.size * size, size, self.seed, index)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
@@ -57,7 +61,7 @@ class RandomPatterns(eqx.Module):
         """Those neurons' values in every pattern, 32 patterns to a word."""
         tiles = jnp.arange(-(-len(self) // TILE))
         words = random_words(self.seed, neurons[:, None], tiles)
-        return jnp.moveaxis(words, 0, -1).reshape(len(neurons), -1)
+        return jnp.stack(words, -1).reshape(len(neurons), -1)
 
 
 def random_patterns(key: PRNGKeyArray, count: int, size: int) -> Float[Array, "count size"]:
@@ -85,21 +89,22 @@ def corrupt(key: PRNGKeyArray, patterns: ArrayLike, fraction: ArrayLike) -> Arra
     if is_concrete(fraction) and np.any(abs(np.asarray(fraction) - 0.5) > 0.5):
         raise InputError(f"`fraction` must lie between 0 and 1, not {fraction}.")
     try:
-        np.broadcast_shapes(spins.shape[:-1], fraction.shape)
+        trials = math.prod(np.broadcast_shapes(spins.shape[:-1], fraction.shape))
     except ValueError:
         raise InputError(
             f"`fraction` of shape {fraction.shape} does not broadcast with the batch axes "
             f"{spins.shape[:-1]} of `patterns`."
         ) from None
-    return _flipped(key, spins, fraction)
+    size = spins.shape[-1]
+    return _evaluate(_flipped, trials * size, size, seed_of(key), spins, fraction)
 
 
 def as_spins(name: str, value: Any, *, silent: int = -1) -> Any:
     """`value` as int8, checked to hold only 1 and `silent`. It is not moved to a device."""
     if not is_concrete(value):
         array = jnp.asarray(value)
-    elif isinstance(value, jax.Array) and (value.committed or value.size > 2**14):
-        array = value  # a small one is checked sooner on the host, with nothing to compile
+    elif isinstance(value, jax.Array) and (value.committed or value.size > _SMALL):
+        array = value
     else:
         try:
             array = np.asarray(value)
@@ -117,63 +122,43 @@ def as_spins(name: str, value: Any, *, silent: int = -1) -> Any:
     return spins
 
 
-def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    """A seed for `random_words`, from any kind of key."""
-    return jax.random.key_data(key)[:2]
-
-
-def random_words(seed: Array, row: ArrayLike, column: ArrayLike) -> UInt32[Array, "2 ..."]:
-    """Two random words at each (row, column) of an endless table, whatever else is asked for."""
-    return threefry_2x32(seed, jnp.stack(jnp.broadcast_arrays(row, column)).astype(jnp.uint32))
-
-
 def unpack(words: UInt32[Array, "K words"]) -> Int8[Array, "K 32*words"]:
     """The +-1 values that `RandomPatterns.bits` holds."""
     bits = (words[..., None] >> jnp.arange(32, dtype=jnp.uint32)) & 1
     return (1 - 2 * bits.astype(jnp.int8)).reshape(len(words), -1)
 
 
-@jax.jit
-def _chosen_patterns(patterns: RandomPatterns, index: Array) -> Array:
-    count, size = patterns.shape
-    index = (index % count).astype(jnp.uint32)
-
-    def pattern(index: Array) -> Array:
-        low, high = random_words(patterns.seed, jnp.arange(size), index // TILE)
-        bit = (jnp.where(index % TILE < 32, low, high) >> (index % 32)) & 1
-        return 1 - 2 * bit.astype(float)
-
-    chosen = lax.map(pattern, index.ravel(), batch_size=max(1, 2**20 // size))
-    return chosen.reshape(*index.shape, size)
+def _evaluate(function: Callable, values: int, size: int, *arrays: Any) -> Array:
+    """`function(size, *arrays)` as floats, by NumPy if it makes few values."""
+    if values > _SMALL or not is_concrete(arrays):
+        return _compiled(function, size, *arrays)
+    return jax.device_put(function(size, *map(np.asarray, arrays)).astype(jnp.result_type(float)))
 
 
-@jax.jit
-def _flipped(key: PRNGKeyArray, spins: Array, fraction: Array) -> Array:
-    size = spins.shape[-1]
-    shape = (*jnp.broadcast_shapes(spins.shape[:-1], fraction.shape), size)
-    flips = jnp.broadcast_to(jnp.round(fraction * size).astype(jnp.int32), shape[:-1])
-    rows = jnp.arange(flips.size).reshape(*flips.shape, 1)
-    scores = random_words(seed_of(key), rows, jnp.arange(size))[0]
-    return jnp.where(_lowest(scores, flips[..., None]), -spins, spins).astype(float)
+@partial(jax.jit, static_argnums=(0, 1))
+def _compiled(function: Callable, size: int, *arrays: Array) -> Array:
+    return function(size, *arrays).astype(float)
 
 
-def _lowest(scores: UInt32[Array, "... N"], count: Array) -> Bool[Array, "... N"]:
-    """Mark the `count` lowest scores, ties going to the first. Bisection is faster than a sort."""
+def _chosen(size: int, seed: Any, index: Any) -> Any:
+    def pattern(index: Any) -> Any:
+        low, high = random_words(seed, xp.arange(size), index // TILE)
+        bit = (xp.where(index % TILE < 32, low, high) >> (index % 32)) & 1
+        return 1 - 2 * bit.astype(np.int8)
 
-    def below(score: Array, index: Array) -> Array:
-        return (scores < score) | ((scores == score) & (positions < index))
+    xp, index = library_of(seed), index[..., None].astype(np.uint32)
+    if index.size * size <= 2**22:
+        return pattern(index)
+    # A few at a time, since the words take several times the room of the result.
+    chosen = lax.map(pattern, index.reshape(-1, 1), batch_size=max(1, 2**20 // size))
+    return chosen.reshape(*index.shape[:-1], size)
 
-    def settle_bit(place: Array, cut: tuple[Array, Array]) -> tuple[Array, Array]:
-        shift = 31 + index_bits - place
-        bit = jnp.uint32(1) << (shift - index_bits * (place < 32)).astype(jnp.uint32)
-        raised = (cut[0] | bit * (place < 32), cut[1] | bit * (place >= 32))
-        fits = below(*raised).sum(-1, keepdims=True, dtype=jnp.int32) <= count
-        return jnp.where(fits, raised[0], cut[0]), jnp.where(fits, raised[1], cut[1])
 
-    positions = jnp.arange(scores.shape[-1], dtype=jnp.uint32)
-    index_bits = len(positions).bit_length()
-    zero = jnp.zeros(count.shape, jnp.uint32)
-    return below(*lax.fori_loop(0, 32 + index_bits, settle_bit, (zero, zero)))
+def _flipped(size: int, seed: Any, spins: Any, fraction: Any) -> Any:
+    xp, shape = library_of(seed), np.broadcast_shapes(spins.shape[:-1], fraction.shape)
+    flips = xp.broadcast_to(xp.round(fraction * size).astype(np.int32), shape)[..., None]
+    scores = random_words(seed, xp.arange(flips.size).reshape(flips.shape), xp.arange(size))[0]
+    return xp.where(lowest(scores, flips), -spins, spins)
 
 
 def _checked(array: Any, silent: int) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxnet.checks import as_count, as_key, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
-from jaxnet.networks.patterns import seed_of
+from jaxnet.networks.random_table import seed_of
 from jaxnet.weights.products import matmul
 from jaxnet.weights.sparse import Sparse
 

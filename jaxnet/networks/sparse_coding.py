@@ -10,7 +10,8 @@ from jaxnet.checks import as_count, as_floats, as_key, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.memory import Memory, as_stored_count, check_pattern_shape
-from jaxnet.networks.patterns import as_spins, seed_of
+from jaxnet.networks.patterns import as_spins
+from jaxnet.networks.random_table import seed_of
 
 
 class SparseMemory(Memory):

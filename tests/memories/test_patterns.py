@@ -2,9 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.random import threefry_2x32
 
 import jaxnet as jn
-from jaxnet.networks.patterns import _lowest
+from jaxnet.networks.random_table import lowest, random_words
 
 KEY = jax.random.key(0)
 
@@ -36,9 +37,22 @@ def test_corrupt_flips_an_exact_number_of_uniformly_chosen_neurons():
     np.testing.assert_allclose(flipped[1].mean(0), 6 / 41, atol=0.03)
 
 
+def test_the_table_is_threefry_in_numpy_and_in_jax():
+    seed, places = np.array([2**32 - 5, 77], np.uint32), np.arange(6, dtype=np.uint32) ** 13
+    expected = threefry_2x32(jnp.asarray(seed), places.reshape(2, 3))
+    for words in random_words, jax.jit(random_words):
+        np.testing.assert_array_equal(words(seed, places[:3], places[3:]), expected)
+
+
+def test_small_and_large_jobs_flip_the_same_neurons():
+    few = jn.corrupt(KEY, np.ones((3, 41)), np.full((4, 1), 0.15))
+    many = jn.corrupt(KEY, np.ones((2000, 41)), np.full((4, 1), 0.15))
+    np.testing.assert_array_equal(few[0], many[0, :3])
+
+
 def test_tied_scores_still_give_an_exact_number():
-    scores = jnp.array([7, 3, 2**32 - 1, 3, 3, 0], jnp.uint32)
-    marked = _lowest(scores, jnp.arange(7)[:, None])
+    scores = np.array([7, 3, 2**32 - 1, 3, 3, 0], jnp.uint32)
+    marked = lowest(scores, np.arange(7)[:, None])
     np.testing.assert_array_equal(marked, np.array([4, 1, 5, 2, 3, 0]) < np.arange(7)[:, None])
 
 

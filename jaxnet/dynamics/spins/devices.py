@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxnet.checks import is_concrete
+from jaxnet.dynamics.devices import unclaimed_devices
 from jaxnet.dynamics.spins.plan import DEVICE_AXIS
 from jaxnet.limits import require_memory
 from jaxnet.networks.memory import Memory, fits_one_device
@@ -18,30 +19,22 @@ from jaxnet.weights.matrices import Dense
 
 
 def choose_devices(memory: Memory, trials: int, arguments: Any) -> tuple[Mesh | None, bool]:
-    """The local devices, or None to stay on one; and whether to split the memory among them.
-
-    A caller who traces, sets a default device or has put an argument on one has already chosen.
-    """
-    devices, table = jax.local_devices(), _neuron_table(memory)[0](memory)
-    # Inside `jit` a new array is traced, even if every argument is a constant.
-    if not is_concrete(memory, arguments) or (len(devices) > 1 and not is_concrete(jnp.zeros(()))):
+    """The devices to use, or None to stay on one; and whether to split the memory among them."""
+    devices, table = unclaimed_devices((memory, arguments)), _neuron_table(memory)[0](memory)
+    if not is_concrete(table):
         return None, False
     patterns = table if getattr(memory, "matrix", None) is None else None
     too_large = isinstance(patterns, np.ndarray | jax.Array) and not fits_one_device(patterns)
     split = too_large or (isinstance(table, jax.Array) and not table.is_fully_replicated)
-    placed = jax.default_device.value is not None or any(
-        isinstance(leaf, jax.Array) and leaf.committed and len(leaf.devices()) == 1
-        for leaf in jax.tree.leaves((memory, arguments))
-    )
-    if len(devices) == 1 or (not split and (placed or trials < len(devices))):
-        devices, split = devices[:1], False
     if too_large:
         require_memory(
-            3 * math.prod(memory.shape) / len(devices),
+            3 * math.prod(memory.shape) / max(len(devices), 1),
             f"Recalling from {memory.shape[0]:,} stored patterns of {memory.size:,} neurons",
             "`RandomPatterns` take no room, and more devices would share the neurons.",
         )
-    return (Mesh(devices, (DEVICE_AXIS,)) if len(devices) > 1 else None), split
+    if len(devices) < 2 or (trials < len(devices) and not split):
+        return None, False
+    return Mesh(devices, (DEVICE_AXIS,)), split
 
 
 def partition(memory: Memory, split: bool) -> Any:

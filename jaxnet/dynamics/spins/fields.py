@@ -18,7 +18,7 @@ class Noise(NamedTuple):
     """The temperature, and two random words for each trial and neuron of a block."""
 
     temperature: Float[Array, ""]
-    words: UInt32[Array, "2 B K"]
+    words: tuple[UInt32[Array, "B K"], UInt32[Array, "B K"]]
 
     def uniform(self, which: int) -> Float[Array, "B K"]:
         """Strictly between 0 and 1, and symmetric about one half."""

@@ -11,7 +11,7 @@ from jaxnet.dynamics.spins.digits import contract
 from jaxnet.dynamics.spins.fields import Fields, sum_listed, take_rows
 from jaxnet.dynamics.spins.plan import Plan
 from jaxnet.networks.hopfield import Hopfield
-from jaxnet.networks.patterns import random_words
+from jaxnet.networks.random_table import random_words
 from jaxnet.weights.matrices import Dense
 from jaxnet.weights.sparse import Sparse
 

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int8, PRNGKeyArray
 
 from jaxnet.dynamics.spins.fields import Fields, Noise
-from jaxnet.networks.patterns import random_words, seed_of
+from jaxnet.networks.random_table import random_words, seed_of
 
 
 class Sweep:
