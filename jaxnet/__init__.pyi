@@ -3,6 +3,11 @@ from . import theory as theory
 from .analysis.bumps import bump as bump
 from .analysis.bumps import decode_angle as decode_angle
 from .analysis.bumps import order_parameter as order_parameter
+from .analysis.drift import RestingPoints as RestingPoints
+from .analysis.drift import diffusion as diffusion
+from .analysis.drift import drift as drift
+from .analysis.drift import drift_offset as drift_offset
+from .analysis.drift import resting_points as resting_points
 from .analysis.fixed_points import FixedPoints as FixedPoints
 from .analysis.fixed_points import fixed_points as fixed_points
 from .analysis.linear.gain import TransientGain as TransientGain
@@ -26,7 +31,10 @@ from .analysis.linear.structure import check_dale as check_dale
 from .analysis.linear.structure import matrix_class as matrix_class
 from .analysis.linear.structure import rescale as rescale
 from .analysis.linear.structure import spectral_radius as spectral_radius
+from .analysis.manifolds import Frame as Frame
+from .analysis.manifolds import Manifold as Manifold
 from .analysis.null_vectors import null_vectors as null_vectors
+from .analysis.slow_manifold import slow_manifold as slow_manifold
 from .analysis.spectra import spectrum as spectrum
 from .dynamics.inputs import Pulse as Pulse
 from .dynamics.inputs import Sampled as Sampled
@@ -47,6 +55,7 @@ from .experiments.capacity import capacity as capacity
 from .experiments.processes import join_processes as join_processes
 from .experiments.sparse_capacity import sparse_capacity as sparse_capacity
 from .experiments.sweeps import sweep as sweep
+from .experiments.validation.table import validate as validate
 from .files.models import load as load
 from .files.models import save as save
 from .files.patterns import load_patterns as load_patterns
@@ -90,8 +99,13 @@ from .tuning.constraints import Dale as Dale
 from .tuning.constraints import Mask as Mask
 from .tuning.constraints import Symmetric as Symmetric
 from .tuning.constraints import ZeroDiagonal as ZeroDiagonal
+from .tuning.drift import Tuning as Tuning
+from .tuning.drift import tune_drift as tune_drift
 from .tuning.fitting import Fit as Fit
 from .tuning.fitting import fit as fit
+from .tuning.losses import FixedPointLoss as FixedPointLoss
+from .tuning.losses import ManifoldLoss as ManifoldLoss
+from .tuning.losses import TrajectoryLoss as TrajectoryLoss
 from .tuning.margins import MarginLoss as MarginLoss
 from .tuning.margins import margin_rule as margin_rule
 from .tuning.margins import margins as margins

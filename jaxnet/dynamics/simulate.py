@@ -257,9 +257,6 @@ def _require_room(
     )
 
 
-_as_states = functools.partial(as_states, "initial")
-
-
 def _as_scalar(name: str, value: ArrayLike) -> Array:
     if np.ndim(value):
         raise InputError(f"`{name}` must be one number, not an array of shape {np.shape(value)}.")

@@ -1,3 +1,9 @@
+from ._conductance import conductance_mean_field as conductance_mean_field
+from ._ei_disorder import ei_background_capacity as ei_background_capacity
+from ._ei_disorder import ei_disordered_state as ei_disordered_state
+from ._ei_memory import EIMeanField as EIMeanField
+from ._ei_memory import ei_reduction as ei_reduction
+from ._ei_memory import smoothed_gain as smoothed_gain
 from ._linear import balanced_covariance as balanced_covariance
 from ._linear import balanced_response as balanced_response
 from ._linear import chain_abscissa as chain_abscissa
