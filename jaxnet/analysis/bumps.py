@@ -168,7 +168,7 @@ def held_bumps(net: RateNetwork, layout: Layout, angles: Array) -> tuple[Array, 
         states = turned(template, shifts, layout.grid)
         states, error = hold(states, tangents, 16 * epsilon() + 2 * jnp.minimum(floor, 1e-4))
     else:
-        cue = _cue(net, cosines)
+        cue = cue_states(net, layout, angles)
         (states, tangents), errors = lax.scan(hold_and_aim, (cue, sines * (cue > 0)), length=3)
         error = errors[-1]
     is_peaked = dot(cosines, states) > 1e-3 * jnp.abs(states).sum(axis=-1, keepdims=True)
@@ -187,18 +187,22 @@ def _bump(
 def _template(net: RateNetwork, layout: Layout, grid: Grid, rate: Array) -> tuple[Array, Array]:
     """The bump centred on the first neuron, (1, N), and its unrest."""
     field = prepared(net).vector_field
-    cosines, sines = layout.waves(lax.stop_gradient(layout.positions[:, :1].T))
+    angles = lax.stop_gradient(layout.positions[:, :1].T)
+    sines = layout.waves(angles)[1]
 
     def flow(state: Array) -> Array:
         # A bump that travels is at rest in the frame that turns with it.
         tangents = turning(state, grid, HIGHEST_HARMONIC)
         return pinned(field(state), state, tangents, dual(sines, tangents), rate)
 
-    state = settle(flow, _cue(net, cosines), rate, 2 * epsilon())
+    state = settle(flow, cue_states(net, layout, angles), rate, 2 * epsilon())
     return state, lax.stop_gradient(unrest(flow(state), state, rate))
 
 
-def _cue(net: RateNetwork, cosines: Array) -> Array:
+@eqx.filter_jit
+def cue_states(net: RateNetwork, layout: Layout, angles: Any) -> Array:
+    """Crude bumps at `angles`, (B, axes), from which the real ones grow."""
+    cosines = layout.waves(angles)[0]
     # Voltages have no natural scale, and a cue that is too weak can fall silent.
     return jnp.maximum(cosines, 0).prod(axis=0) * (1 if net.form == "rate" else 100)
 

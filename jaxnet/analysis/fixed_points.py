@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 from jaxnet.analysis.arnoldi import Mode, rightmost
 from jaxnet.analysis.batches import in_chunks
 from jaxnet.analysis.krylov import divide, epsilon, gmres, norm
-from jaxnet.analysis.linearisation import FlatField, flat_field
+from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
 from jaxnet.analysis.pinning import relax
 from jaxnet.analysis.spectra import spectrum
 from jaxnet.dynamics.stiffness import probe_like
@@ -217,7 +217,7 @@ def _growth_rates(field: FlatField, states: np.ndarray) -> tuple[np.ndarray, np.
     growth = mode.value.real
     for index in np.flatnonzero(~mode.converged):
         growth[index] = spectrum(field.net, field.unpack(states[index]), k=1)[0].real
-    margin = max(1e-6, 200 * epsilon()) * mode.radius
+    margin = marginal_rate(mode.radius)
     marginal = np.abs(growth) <= margin
     # For a neuron exactly at threshold, rounding picks the slope. A nudge along the mode decides.
     doubtful = np.flatnonzero(~marginal & mode.converged & (np.abs(growth) < 0.3 * mode.radius))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.krylov import Operator
+from jaxnet.analysis.krylov import Operator, epsilon
 from jaxnet.dynamics.stiffness import fastest_rate
 from jaxnet.dynamics.system import as_states, flatten_batch
 from jaxnet.errors import InputError
@@ -37,7 +37,11 @@ class FlatField(eqx.Module):
 
     def ready(self, trials: int) -> "FlatField":
         """The same field with its weights set up for a loop. Call it inside `jit`."""
-        return FlatField(prepared(self.net, trials), self.structure, self.shapes)
+        return self.of(prepared(self.net, trials))
+
+    def of(self, net: Any) -> "FlatField":
+        """The field of another network with the same states."""
+        return FlatField(net, self.structure, self.shapes)
 
     def batch(self, states: PyTree) -> tuple[int, ...]:
         batches = [part.shape[:-1] for part in jax.tree.leaves(states)]
@@ -109,3 +113,22 @@ def jacobian_products(
     """`J v`, or `J^T v`, at one state, (size,), for each row `v` of `vectors`, (m, size)."""
     _, forward, backward = field.linearised(row[None])
     return jax.vmap(backward if transpose else forward)(vectors[:, None])[:, 0]
+
+
+@eqx.filter_jit
+def velocities(field: FlatField, rows: Any) -> Array:
+    return field(rows)
+
+
+@eqx.filter_jit
+def rate_near(field: FlatField, rows: Any) -> Array:
+    return field.rate(rows)
+
+
+def marginal_rate(fastest: Any) -> Any:
+    """The growth rate below which a mode counts as neither growing nor decaying."""
+    return max(1e-6, 200 * epsilon()) * fastest
+
+
+def without_gradients(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)

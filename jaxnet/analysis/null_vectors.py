@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.arnoldi import rightmost
 from jaxnet.analysis.krylov import Operator, combine, dot, epsilon, gmres, norm, solve, unit
-from jaxnet.analysis.linearisation import FlatField, flat_field
+from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate, without_gradients
 from jaxnet.analysis.pinning import bordered, dual, pinned
 from jaxnet.checks import as_count, fail_if
 from jaxnet.errors import InputError
@@ -134,7 +134,7 @@ def slow_modes(
 def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array, tuple[Array, ...]]:
     rows = field.pack(states)
     velocity, jacobian, transpose = field.ready(k * len(rows)).linearised(rows)
-    rough, values, rate = _leading_modes(*_without_gradients((field, rows)), k)
+    rough, values, rate = _leading_modes(*without_gradients((field, rows)), k)
     gap = -values[k].real
 
     right, right_failed = slow_modes(jacobian, rough, rough, rate)
@@ -142,7 +142,7 @@ def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array,
     left, left_failed = slow_modes(transpose, lax.stop_gradient(right), right, rate)
 
     crowded = ~(jnp.abs(values[:k]).max(axis=0) < SLOWNESS * gap) | (
-        gap < 200 * epsilon() * rate[:, 0]
+        gap <= marginal_rate(rate[:, 0])
     )
     # Velocity along the manifold is drift. Any other means that the state has not settled.
     across = velocity - jnp.where(crowded[:, None], 0, combine(dot(left, velocity), right))
@@ -185,7 +185,3 @@ def _oriented(net: Any, rows: Array, vectors: Array) -> Array:
     else:
         lean = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(axis=-1, keepdims=True), -1)
     return unit(vectors) * jnp.where(lean < 0, -1, 1)
-
-
-def _without_gradients(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: lax.stop_gradient(leaf) if eqx.is_array(leaf) else leaf, tree)
