@@ -4,7 +4,7 @@ import matplotlib.pyplot as plt
 
 import jaxnet as jn
 
-data = jn.sparse_capacity([0.1, 0.05, 0.02], backgrounds=[0, 0.05], size=600, samples=1)
+data = jn.sparse_capacity([0.1, 0.05, 0.025], backgrounds=[0, 0.05], size=1000, samples=1)
 print(data["capacity"].mean("sample").to_pandas())
 
 jn.plot.sparse_capacity(data)

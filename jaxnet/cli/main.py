@@ -10,11 +10,12 @@ import typer
 
 from jaxnet.cli.analyze import analyze
 from jaxnet.cli.capacity import capacity
+from jaxnet.cli.drift import drift
 from jaxnet.cli.tune import tune
 from jaxnet.cli.validate import validate
 from jaxnet.errors import JaxnetError
 
-COMMANDS = (capacity, tune, analyze, validate)
+COMMANDS = (capacity, drift, tune, analyze, validate)
 INTERRUPTED = 130
 
 # Plain help, because importing rich would double the time that `--help` takes.

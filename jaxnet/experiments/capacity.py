@@ -232,7 +232,8 @@ def _with_fits(data: xr.Dataset, assay: Assay, criterion: float) -> xr.Dataset:
         loads = cells["patterns"].values / float(assay.unit(size))
         fits.append(fit_transition(loads, np.round(cells["retrieved"].values * trials), trials))
     half, error, width = np.array(fits).T
-    if missed := [size for size, load in zip(sizes, half, strict=True) if np.isnan(load)]:
+    missed = [size for size, load in zip(sizes, half, strict=True) if np.isnan(load)]
+    if missed and data.sizes["load"] > 1:
         warnings.warn(
             f"At N = {', '.join(map(str, missed))} retrieval does not fall through one half at "
             "these loads, so the half load is NaN. Widen the loads, or leave them out.",
