@@ -104,7 +104,7 @@ class ZeroDiagonal(Constraint):
         return (rows != columns,) * 2
 
 
-def as_constraints(constraints: Constraint | Sequence[Constraint]) -> tuple[Constraint, ...]:
+def as_constraints(constraints: Any) -> tuple[Constraint, ...]:
     listed = tuple(constraints) if isinstance(constraints, list | tuple) else (constraints,)
     for item in listed:
         if not isinstance(item, Constraint):

@@ -96,7 +96,7 @@ def fit(
     model, marks, projection = constrain(model, marks, constraints)
     trained, frozen = eqx.partition(model, marks)
     if optimizer is None:
-        optimizer = annealed_adam(default_rates(model, marks), steps)
+        optimizer = annealed_adam(default_rates, steps)
     problem = _Problem(loss, frozen, projection, optax.with_extra_args_support(optimizer), key)
     # Traced, a new loss or optimiser that does the same operations needs no new compilation.
     state = _call(trace(problem.start, trained, reusable=True), trained)
@@ -193,7 +193,7 @@ def _call(function: Traced, argument: Any) -> Any:
 
 
 @eqx.filter_jit
-def _run(step: Traced, start: _State, count: Array) -> tuple[_State, Array]:
+def _run(step: Traced, start: _State, count: Any) -> tuple[_State, Array]:
     """Take up to `count` steps, and return their losses in a buffer of fixed length."""
 
     def unfinished(carry: tuple[_State, Array]) -> Array:

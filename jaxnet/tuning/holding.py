@@ -35,6 +35,7 @@ class Holding:
     amplitude: np.ndarray
     distance: np.ndarray  # from the manifold, in units of its radius
     settled: PyTree  # a few of the states after the transient
+    distinct: int  # how many positions are left at the horizon, on the manifold with fewest
     chance: float  # the position error of a guess
     horizon: float
 
@@ -60,17 +61,24 @@ class Holding:
         with jax.enable_x64(True):
             values = np.asarray(spectrum(in_float64(self.net), self.settled, k=count))
         transverse = np.take_along_axis(values, np.abs(values).argsort()[..., axes:], axis=-1)
-        return float(transverse.real.max(initial=-np.inf))
+        return float(np.real(transverse).max(initial=-np.inf))
+
+    def is_still(self) -> bool:
+        """Whether it holds, with no more drift than the rounding of its weights would cause."""
+        rounding = max(float(jnp.finfo(jnp.result_type(float)).eps), 1e-10)
+        return self.drift * time_constant(self.net) < rounding * self.chance and not self.fault()
 
     def fault(self) -> str:
         """Why the network can't be said to hold the states, or an empty string."""
         if self.lost.any():
             return f"the activity left the target in {self.lost.sum()} of {self.lost.size} trials"
-        # A network that falls quickly into a few wells is still afterwards, and so has no drift.
+        if self.distinct <= TRIALS / 3:
+            return f"it collapses, with {TRIALS} trials ending at {self.distinct} positions"
+        # A network that falls quickly into many wells is still afterwards, and so has no drift.
         explained = max(3 * self.horizon * self.drift, 0.01 * self.chance)
         if self.position_error > min(explained, 0.25 * self.chance):
             return (
-                f"it collapses onto a few positions, with an error of {self.position_error:.2g} "
+                f"it loses its position, with an error of {self.position_error:.2g} "
                 f"where a guess has {self.chance:.2g}"
             )
         if not self.eigenvalue < 0:
@@ -99,6 +107,9 @@ def judge(net: Any, manifolds: list[Manifold], offset: float) -> Holding:
         separations = np.stack(list(map(Manifold.separation, manifolds, ends, origins)))
         return separations if manifolds[0].axes > 1 else separations[..., None]
 
+    pairs, final_pairs = (apart(ends[:, None], ends[:, :, None]) for ends in (coordinates, last))
+    spacing = np.sort(np.linalg.norm(pairs, axis=-1))[..., 1].min()
+    merged = np.tril(np.linalg.norm(final_pairs, axis=-1) < 0.1 * spacing, -1).any(axis=-1)
     trusted = np.where(run.ok, 1, np.nan)[..., None]
     radius = np.sqrt(targets.var(axis=1, keepdims=True).sum(axis=-1, keepdims=True))
     off, outward = trusted * (final - nearest), nearest - targets.mean(axis=1, keepdims=True)
@@ -110,7 +121,8 @@ def judge(net: Any, manifolds: list[Manifold], offset: float) -> Holding:
         amplitude=1 + (off * outward / radius**2).sum(axis=-1),
         distance=np.linalg.norm(off / radius, axis=-1),
         settled=jax.tree.map(lambda part: part[:, ::_TRIALS_PER_SPECTRUM, 1], run.states),
-        chance=_rms(apart(coordinates[:, None], coordinates[:, :, None])),
+        distinct=int(TRIALS - merged.sum(axis=-1).max()),
+        chance=_rms(pairs),
         horizon=times[-1],
     )
 

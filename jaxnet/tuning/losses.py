@@ -92,9 +92,9 @@ class TrajectoryLoss(eqx.Module):
 
     def _observed(self, state: PyTree) -> PyTree:
         seen = state if self.observe is None else self.observe(state)
-        if self.neurons is None:
+        if (neurons := self.neurons) is None:
             return seen
-        return jax.tree.map(lambda part: jnp.take(part, self.neurons, axis=-1), seen)
+        return jax.tree.map(lambda part: jnp.take(part, neurons, axis=-1), seen)
 
 
 class FixedPointLoss(eqx.Module):

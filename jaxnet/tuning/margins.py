@@ -59,9 +59,9 @@ def margins(weights: Any, patterns: ArrayLike) -> Float[Array, "... N"]:
     [1.0, -1.0]
     """
     matrix = as_weights(getattr(weights, "weights", weights)).as_matrix()
-    patterns = as_spins("patterns", patterns).astype(matrix.dtype)
-    check_neurons("patterns", patterns, matrix.shape[1])
-    return patterns * matmul(patterns, _unit_rows(matrix).T)
+    spins = as_spins("patterns", patterns).astype(matrix.dtype)
+    check_neurons("patterns", spins, matrix.shape[1])
+    return matmul(spins, _unit_rows(matrix).T) * spins
 
 
 class MarginLoss(eqx.Module):

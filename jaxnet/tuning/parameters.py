@@ -1,7 +1,7 @@
 """Which of a model's numbers are trained, and how fast by default."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -16,26 +16,31 @@ from jaxnet.weights.matrices import Dense
 _RATE = 0.01
 
 
-def annealed_adam(rates: Any, steps: int) -> optax.GradientTransformation:
-    """Adam, with one rate, or one for each array, that falls along a cosine to zero."""
-    return optax.chain(
-        # The gradient of a drift is far below the usual `eps`.
-        optax.adam(optax.cosine_decay_schedule(1.0, steps), b2=0.99, eps=1e-16),
-        optax.stateless(lambda updates, _: jax.tree.map(optax.tree.scale, rates, updates)),
-    )
+def annealed_adam(
+    rates: Callable[[Any], Sequence[float]], steps: int, factor: float = 1.0
+) -> optax.GradientTransformation:
+    """Adam, falling along a cosine to zero. `rates` gives a rate for each array of a tree."""
+
+    def scaled(updates: Any, _: Any) -> Any:
+        arrays, structure = jax.tree.flatten(updates)
+        return structure.unflatten(map(jnp.multiply, arrays, rates(updates)))
+
+    # The gradient of a drift is far below the usual `eps`.
+    adam = optax.adam(optax.cosine_decay_schedule(factor, steps), b2=0.99, eps=1e-16)
+    return optax.chain(adam, optax.stateless(scaled))
 
 
-def default_rates(model: Any, marks: Any) -> Any:
-    """A learning rate for each trained array. N synapses that move together move a drive N-fold."""
+def default_rates(trained: Any) -> list[float]:
+    """A learning rate for each array. N synapses that move together move a drive N-fold."""
 
     def is_all_to_all(node: Any) -> bool:
         return isinstance(node, Dense | Circulant | Harmonics)
 
-    def rates(node: Any) -> Any:
-        rate = min(_RATE, 0.5 / node.shape[1]) if is_all_to_all(node) else _RATE
-        return jax.tree.map(lambda _: rate, node)
-
-    return eqx.filter(jax.tree.map(rates, model, is_leaf=is_all_to_all), marks)
+    return [
+        min(_RATE, 0.5 / node.shape[1]) if is_all_to_all(node) else _RATE
+        for node in jax.tree.leaves(trained, is_leaf=is_all_to_all)
+        for _ in jax.tree.leaves(node)
+    ]
 
 
 @dataclasses.dataclass(frozen=True)

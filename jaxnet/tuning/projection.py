@@ -130,13 +130,15 @@ def _matrix_rules(
     rules = {}
     for (top, left), block in trained.items():
         rows, columns = _entries(block, constraints, top, left)
-        signs = permitted_signs(constraints, rows + top, columns + left)
+        positive, negative = permitted_signs(constraints, rows + top, columns + left)
         mirror = order = None
         if is_symmetric(constraints):
             if (left, top) not in trained:
                 _refuse(block, Symmetric(), "unless its opposite block is trained too")
             mirror, order = numbers[left, top], _transposed_order(block, trained[left, top])
-        rules[numbers[top, left]] = _Rule(*map(jnp.asarray, signs), mirror, order)
+        rules[numbers[top, left]] = _Rule(
+            jnp.asarray(positive), jnp.asarray(negative), mirror, order
+        )
     return rules
 
 
@@ -168,7 +170,7 @@ def _entries(block: Any, constraints: list[Constraint], top: int, left: int) -> 
     spans = slice(top, top + height), slice(left, left + width)
     for constraint in constraints:
         sides = [spans, spans[::-1]][: 1 + is_symmetric(constraints)]
-        if not all(constraint.follows_kernel(*side, block.grid) for side in sides):
+        if not all(constraint.follows_kernel(a, b, block.grid) for a, b in sides):
             _refuse(block, constraint, "because it is not the same all round the ring")
     return np.arange(height).reshape(block.grid), np.zeros(block.grid, int)
 

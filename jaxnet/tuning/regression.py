@@ -42,7 +42,7 @@ class Regression(NamedTuple):
         return np.array(RIDGES) * np.square(self.rates).sum(axis=1).mean()
 
 
-def pose(net: RateNetwork, source: RateNetwork, states: np.ndarray) -> Regression:
+def pose(net: RateNetwork, source: RateNetwork, states: Array) -> Regression:
     """The regression that makes `net` hold `states`, which `source` nearly holds."""
     return Regression(*map(np.asarray, _pose(net, source, states)))
 

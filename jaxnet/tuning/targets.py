@@ -12,7 +12,7 @@ from jaxnet.analysis.manifolds import Manifold
 from jaxnet.errors import InputError
 
 
-def as_manifolds(target: Manifold | Sequence[Manifold]) -> list[Manifold]:
+def as_manifolds(target: Any) -> list[Manifold]:
     manifolds = list(target) if isinstance(target, list | tuple) else [target]
     if not manifolds or not all(isinstance(manifold, Manifold) for manifold in manifolds):
         raise InputError(

@@ -47,7 +47,9 @@ def fit(weights, names, loss=distance, **options):
     return jn.fit(weights, loss, constraints=constraints, progress=False, **options)
 
 
-@pytest.mark.parametrize("names", [*((name,) for name in RULES), tuple(RULES)], ids="+".join)
+@pytest.mark.parametrize(
+    "names", [("dale",), ("symmetric",), ("mask", "hollow"), tuple(RULES)], ids="+".join
+)
 def test_rules_hold_exactly_at_every_step_and_the_best_legal_matrix_is_found(names):
     def watched(matrix, key):
         legal = {

@@ -1,0 +1,49 @@
+"""The study behind `jaxnet tune`: a ring with frozen weight noise, before and after tuning."""
+
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxnet.analysis.drift import drift
+from jaxnet.analysis.slow_manifold import slow_manifold
+from jaxnet.checks import as_number
+from jaxnet.experiments.datasets import with_provenance
+from jaxnet.limits import require_memory
+from jaxnet.networks.ring_variants import multi_ring, single_map
+from jaxnet.networks.rings import ring
+from jaxnet.tuning.drift import Tuning, tune_drift
+
+
+def tune_noisy_ring(
+    *, size: int, noise: float, maps: int, train: str, steps: int, seed: int
+) -> tuple[Tuning, xr.Dataset]:
+    """Tune `maps` rings whose weights are off by `noise / size`, with the clean ones as target."""
+    require_memory(64 * size**2, f"Noise in {size:,} x {size:,} weights", "Use fewer neurons.")
+    key, scale = jax.random.key(seed), as_number("noise", noise, or_zero=True) / size
+    frozen = scale * np.random.default_rng(seed).normal(size=(size, size))
+    intact = ring(size) if maps == 1 else multi_ring(key, size, maps)
+    rings = [intact] if maps == 1 else [single_map(intact, index) for index in range(maps)]
+    targets = [slow_manifold(each) for each in rings]
+    tuned = tune_drift(intact.perturbed(weights=frozen), targets, train, steps=steps, key=key)
+
+    def by_position(values: Any) -> tuple[Any, ...]:
+        return ("map", "angle"), values, {"units": "rad / tau"}
+
+    # First-order theory holds for the noise, but not for the cross-talk between maps.
+    predicted = np.full(tuned.coordinates.shape, np.nan)
+    if maps == 1:
+        predicted[0] = drift(targets[0], tuned.coordinates[0], weights=frozen)
+    velocities = {
+        "predicted_velocity_before": by_position(predicted),
+        "velocity_before": by_position(tuned.velocity_before),
+        "velocity_after": by_position(tuned.velocity_after),
+    }
+    names = ("before", "after", "reduction", "position_error", "amplitude", "eigenvalue", "method")
+    data = xr.Dataset(velocities, {"angle": tuned.coordinates[0]}).assign_attrs(
+        {name: getattr(tuned, name) for name in names},
+        predicted_before=float(np.sqrt(np.mean(predicted**2))),
+    )
+    settings = {"size": size, "noise": noise, "maps": maps, "train": train, "steps": steps}
+    return tuned, with_provenance(data, seed=seed, **settings)
