@@ -8,6 +8,7 @@ import scipy.sparse
 import xarray as xr
 
 from jaxnet.analysis.linear.gain import transient_gain
+from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.pseudospectra import (
     departure_from_normality,
     kreiss_constant,
@@ -23,6 +24,7 @@ _LEADING_MODES = 6
 _IMAGE_SIZE = 500
 
 
+@few_threads
 def analyze(
     net: Any, state: Any = None, *, labels: Sequence[str] | None = None, progress: bool = False
 ) -> xr.Dataset:

@@ -76,6 +76,8 @@ def test_balanced_pair_against_theory():
 @pytest.mark.parametrize("large", [False, True])
 def test_gradients(float64, monkeypatch, large):
     monkeypatch.setattr(response, "DENSE_SIZE", 1 if large else 10)
+    if large:
+        monkeypatch.setattr(jn.Sparse, "_matrix", None)
 
     def final(scale):
         net = jn.linear_network(jn.Sparse(W) * scale, TAU)
@@ -88,7 +90,7 @@ def test_gradients(float64, monkeypatch, large):
     assert value == pytest.approx(expected(1), rel=1e-10)
     assert slope == pytest.approx((expected(1 + 1e-6) - expected(1 - 1e-6)) / 2e-6, rel=1e-6)
     if large:
-        found = jn.steady_state(jn.linear_network(jn.Sparse(W), TAU), PATTERN)
+        found = jax.jit(jn.steady_state)(jn.linear_network(jn.Sparse(W), TAU), PATTERN)
         np.testing.assert_allclose(found, np.linalg.solve(np.eye(3) - W, PATTERN))
 
 

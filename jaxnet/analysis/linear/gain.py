@@ -7,7 +7,12 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize_scalar
 
-from jaxnet.analysis.linear.operators import Exponential, largest_singular, random_start
+from jaxnet.analysis.linear.operators import (
+    Exponential,
+    few_threads,
+    largest_singular,
+    random_start,
+)
 from jaxnet.analysis.linear.system import LinearSystem, linearize
 from jaxnet.checks import as_number
 from jaxnet.errors import SolveError
@@ -42,6 +47,7 @@ class _Sample(NamedTuple):
     state: np.ndarray
 
 
+@few_threads
 def transient_gain(net: Any, state: Any = None, *, duration: float | None = None) -> TransientGain:
     """The peak over time of `|exp(A t)|`, and the state that is amplified most.
 

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
+from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.system import LinearSystem, linearize
 from jaxnet.checks import as_count, as_floats, check_neurons
 from jaxnet.dynamics.noise import as_noise
@@ -44,6 +45,7 @@ class Modes(Result):
             )
         return self._vectors.T
 
+    @few_threads
     def project(self, activity: Any) -> np.ndarray:
         """Each mode's complex amplitude, (..., K), in activity of shape (..., N).
 
@@ -70,6 +72,7 @@ class SchurForm(Result):
     patterns: np.ndarray
 
 
+@few_threads
 def modes(net: Any, state: Any = None, *, k: int | None = None) -> Modes:
     """The modes of `A = (W - I) / tau`, or of the Jacobian at `state`: all, or the `k` slowest.
 
@@ -85,6 +88,7 @@ def modes(net: Any, state: Any = None, *, k: int | None = None) -> Modes:
     return Modes(values, lifetimes, frequencies, system.stability, right is not None, right, system)
 
 
+@few_threads
 def schur_form(net: Any, state: Any = None) -> SchurForm:
     """Any network as a feedforward one between orthonormal patterns. The form is not unique.
 
@@ -97,6 +101,7 @@ def schur_form(net: Any, state: Any = None) -> SchurForm:
     return SchurForm(triangle.diagonal().copy(), np.triu(triangle, 1), basis.T.copy())
 
 
+@few_threads
 def stationary_covariance(net: Any, state: Any = None, *, noise: Any) -> np.ndarray:
     """The (N, N) covariance `C` that noise maintains in a stable network.
 

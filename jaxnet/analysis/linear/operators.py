@@ -1,16 +1,42 @@
 """Norms and exponentials of matrices that are known only by their products with vectors."""
 
 import functools
+import os
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 import scipy.linalg
 from scipy.sparse import linalg
+from threadpoolctl import ThreadpoolController
 
 from jaxnet.errors import SolveError
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Product = Callable[[np.ndarray], np.ndarray]
+
+
+def few_threads(function: Callable[P, T]) -> Callable[P, T]:
+    """Run `function` with BLAS on at most a quarter of the cores.
+
+    BLAS threads spin while they wait for each other. Over thousands of short products that makes
+    a job several times slower whenever anything else is running.
+    """
+
+    @functools.wraps(function)
+    def limited(*args: P.args, **kwargs: P.kwargs) -> T:
+        blas = _blas()
+        allowed = [max(1, (os.cpu_count() or 1) // 4), *(lib["num_threads"] for lib in blas.info())]
+        with blas.limit(limits=min(allowed)):
+            return function(*args, **kwargs)
+
+    return limited
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def random_start(size: int, count: int = 1) -> np.ndarray:
@@ -142,6 +168,7 @@ class Exponential:
         return self._series[transposed](rest, columns)
 
 
+@few_threads
 def slowest_by_decay(
     product: Product, start: np.ndarray, k: int, scale: float, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:

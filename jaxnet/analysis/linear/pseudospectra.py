@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize
 
-from jaxnet.analysis.linear.operators import largest_eigenvalue, random_start
+from jaxnet.analysis.linear.operators import few_threads, largest_eigenvalue, random_start
 from jaxnet.analysis.linear.system import Complexes, LinearSystem, linearize
 from jaxnet.errors import InputError
 from jaxnet.results import Result
@@ -30,6 +30,7 @@ class Pseudospectrum(Result):
     eigenvalues: np.ndarray
 
 
+@few_threads
 def pseudospectrum(
     net: Any, state: Any = None, *, real: Any = None, imag: Any = None
 ) -> Pseudospectrum:
@@ -53,6 +54,7 @@ def pseudospectrum(
     return Pseudospectrum(real, imag, distance, eigenvalues)
 
 
+@few_threads
 def numerical_abscissa(net: Any, state: Any = None) -> float:
     """The fastest rate at which any state's length can grow: the top eigenvalue of (A + A^T)/2.
 
@@ -64,6 +66,7 @@ def numerical_abscissa(net: Any, state: Any = None) -> float:
     return linearize(net, state).steepest_growth[0]
 
 
+@few_threads
 def departure_from_normality(net: Any, state: Any = None) -> float:
     """Henrici's measure: the Frobenius norm of the feedforward part of `A`'s Schur form.
 
@@ -73,6 +76,7 @@ def departure_from_normality(net: Any, state: Any = None) -> float:
     return float(np.linalg.norm(np.triu(linearize(net, state).schur[0], 1)))
 
 
+@few_threads
 def kreiss_constant(net: Any, state: Any = None) -> float:
     """`K = max over Re z > 0 of Re z |(z I - A)^-1|`. The peak gain lies between K and e N K.
 

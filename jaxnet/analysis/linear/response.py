@@ -1,31 +1,27 @@
-"""A linear network's exact response. Time moves by exponentials, never by eigenvectors."""
+"""The exact response of a linear network to its inputs."""
 
 import functools
-import math
-from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Complex, Float
 
-from jaxnet.analysis.krylov import solve
-from jaxnet.analysis.linear.operators import Exponential
+from jaxnet.analysis.arnoldi import rightmost
+from jaxnet.analysis.krylov import epsilon, solve
+from jaxnet.analysis.linear.operators import few_threads
+from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
 from jaxnet.analysis.linear.system import DENSE_SIZE, linearize
 from jaxnet.checks import as_floats, as_positive, check_neurons, fail_if, is_concrete
-from jaxnet.dynamics.inputs import as_inputs, edges_of, has_function, input_at
+from jaxnet.dynamics.inputs import as_inputs, has_function
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.linear import is_linear
-from jaxnet.networks.rate import RateNetwork, Steered
+from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.matrices import Dense, as_entries
-from jaxnet.weights.products import matmul
-
-Advance = Callable[[Array, Array, Array], Array]  # (state, drive, span) -> the state after it
 
 
 def exact_solution(
@@ -56,14 +52,10 @@ def exact_solution(
 
     def by_squaring(levels: int) -> tuple[Array, Array]:
         _require_room(net, levels + 4, "The exact solution")
-        return _solve(net, initial, times, inputs, levels, 0)
+        return propagate(net, initial, times, inputs, levels)
 
-    if _is_large(net) and is_concrete(net, times):
-        with jax.ensure_compile_time_eval():
-            steps = float(times.max()) / (8 * Exponential(linearize(net).operator).step)
-        states, fits = _solve(
-            net, initial, times, inputs, 0, 2 ** math.ceil(math.log2(steps + 1.5))
-        )
+    if _is_large(net):
+        states, fits = propagate(net, initial, times, inputs, None)
     elif is_transformed():
         states, fits = by_squaring(32)
     else:
@@ -71,7 +63,7 @@ def exact_solution(
         states, fits = by_squaring(16)
         if not fits:
             states, fits = by_squaring(48)
-    states = fail_if(states, ~fits, "The times are too long for the network's fastest rates.")
+    states = fail_if(states, ~fits, "The `times` are too far apart for so fast a network.")
     overflow = "The activity grows beyond the range of floats. Use shorter times or weaker weights."
     return fail_if(states, ~jnp.isfinite(states).all(), overflow)
 
@@ -92,13 +84,14 @@ def steady_state(net: RateNetwork, input: ArrayLike) -> Float[Array, "... N"]:
     [1.0, 2.0, 4.0]
     """
     input = _as_activity(net, "input", input)
-    if not (_is_large(net) and is_concrete(net)):
+    if not _is_large(net):
         _require_room(net, 4, "The steady state")
     remedy = "`exact_solution` follows it over any finite time."
     state = _if_stable(net, _settle(net, input), "steady state", remedy)
     return fail_if(state, ~jnp.isfinite(state).all(), f"No steady state was found. {remedy}")
 
 
+@few_threads
 def frequency_response(
     net: RateNetwork, pattern: ArrayLike, frequencies: ArrayLike
 ) -> Complex[Array, "... F N"]:
@@ -151,6 +144,7 @@ def _require_room(net: RateNetwork, matrices: float, what: str) -> None:
     require_memory(needed, f"{what} of {net.size:,} neurons", "`simulate` needs no dense matrix.")
 
 
+@few_threads
 def _if_stable(net: Any, result: Array, what: str, remedy: str, or_marginal: bool = False) -> Array:
     if is_concrete(net):
         with jax.ensure_compile_time_eval():
@@ -158,21 +152,16 @@ def _if_stable(net: Any, result: Array, what: str, remedy: str, or_marginal: boo
             if system.stability != "marginal" or not or_marginal:
                 system.require_stable(what, remedy)
         return result
-    eigenvalues = jnp.linalg.eigvals(lax.stop_gradient(_generator(net)))
-    rounding = 16 * jnp.finfo(result.dtype).eps * jnp.abs(eigenvalues).max()
-    fails = (
-        eigenvalues.real.max() > rounding if or_marginal else eigenvalues.real.max() >= -rounding
-    )
+    net = lax.stop_gradient(net)
+    if _is_large(net):
+        mode = rightmost(functools.partial(slope_of, net), jnp.zeros((1, net.size)), 0.01)
+        rate, radius = mode.value.real, mode.radius
+    else:
+        eigenvalues = jnp.linalg.eigvals(generator_of(net))
+        rate, radius = eigenvalues.real.max(), jnp.abs(eigenvalues).max()
+    rounding = 16 * epsilon() * jnp.maximum(radius, 1 / net.tau.min())
+    fails = rate > rounding if or_marginal else rate >= -rounding
     return fail_if(result, fails, f"The network is not stable, so it has no {what}. {remedy}")
-
-
-def _generator(net: RateNetwork) -> Array:
-    """The transpose of A, which acts on rows of activity from the right."""
-    return (net.weights.as_matrix().T - jnp.eye(net.size)) / net.tau
-
-
-def _slope(net: RateNetwork, state: Array) -> Array:
-    return (net.weights.apply(state) - state) / net.tau
 
 
 def _is_large(net: RateNetwork) -> bool:
@@ -184,134 +173,16 @@ def _is_large(net: RateNetwork) -> bool:
 def _settle(net: RateNetwork, input: Array) -> Array:
     drives = ((input + net.bias) / net.tau).reshape(-1, net.size)
     if _is_large(net):
-        return solve(functools.partial(_slope, net), -drives).reshape(input.shape)
-    return jnp.linalg.solve(-_generator(net).T, drives.T).T.reshape(input.shape)
+        return solve(functools.partial(slope_of, net), -drives).reshape(input.shape)
+    return jnp.linalg.solve(-generator_of(net).T, drives.T).T.reshape(input.shape)
 
 
 @jax.jit
 def _oscillate(net: RateNetwork, pattern: Array, frequencies: Array) -> Array:
-    drives, matrix = (pattern / net.tau).reshape(-1, net.size).T + 0j, _generator(net).T
+    drives, matrix = (pattern / net.tau).reshape(-1, net.size).T + 0j, generator_of(net).T
 
     def respond(frequency: Array) -> Array:
         shifted = 1j * frequency * jnp.eye(net.size) - matrix
         return jnp.linalg.solve(shifted, drives).T.reshape(pattern.shape)
 
     return jnp.moveaxis(lax.map(respond, frequencies), 0, -2)
-
-
-@eqx.filter_jit
-def _solve(
-    net: RateNetwork, initial: Array, times: Array, inputs: Any, levels: int, steps: int
-) -> tuple[Array, Array]:
-    """Go from each jump of the input to the next, by `levels` squarings or in `steps` steps."""
-    single, times = times.ndim == 0, jnp.atleast_1d(times)
-    last = lax.stop_gradient(times.max())
-    advance, fits = _by_squaring(net, last, levels) if levels else _by_steps(net, last, steps)
-
-    def drive_at(time: Array) -> Array:
-        input = input_at(inputs, time, time, 1)
-        if isinstance(input, Steered):
-            raise InputError("A `Velocity` changes the weights, so use `simulate` for it.")
-        try:
-            return jnp.broadcast_arrays((input + net.bias) / net.tau, initial)[0]
-        except (TypeError, ValueError):
-            raise InputError(
-                f"An input {input.shape} doesn't fit states {initial.shape}."
-            ) from None
-
-    # Steps cost in proportion to the span, so they pass through every time just once.
-    stops = [jnp.zeros(1), *edges_of(inputs), *([] if levels else [lax.stop_gradient(times)])]
-    edges = jnp.concatenate([jnp.ravel(stop) for stop in stops])
-    edges = jnp.sort(jnp.where(edges < 0, 0, jnp.where(edges > last, last, edges)))
-    drives = jax.vmap(drive_at)(edges)
-
-    def cross(state: Array, piece: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (state := advance(state, *piece)), state
-
-    states = jnp.broadcast_to(initial, drives.shape[1:])[None]
-    if len(edges) > 1:
-        later = lax.scan(cross, states[0], (drives[:-1], jnp.diff(edges)))[1]
-        states = jnp.concatenate([states, later])
-    piece = jnp.searchsorted(edges, times, side="right", method="compare_all") - 1
-    spans = (times - edges[piece]).reshape(-1, *[1] * (drives.ndim - 1))
-    states = advance(states[piece], drives[piece], spans)
-    return (states[0] if single else jnp.moveaxis(states, 0, -2)), fits
-
-
-def _series(
-    slope: Callable[[Array], Array], first: Array, span: Array, reach: float = 0.25
-) -> Array:
-    """`(exp(A span) - I) A^-1 first`, to rounding while `|A| span` is within `reach`."""
-    rounding = jnp.finfo(first.dtype).eps
-    degree = next(n for n in range(2, 40) if reach**n / math.factorial(n + 1) < rounding / 2)
-
-    def horner(total: Array, order: Array) -> tuple[Array, None]:
-        return first + slope(total) * (span / order), None
-
-    return span * lax.scan(horner, first, jnp.arange(degree, 1, -1, dtype=first.dtype))[0]
-
-
-def _by_steps(net: RateNetwork, last: Array, steps: int) -> tuple[Advance, Array]:
-    """Taylor series on spans of at most `last / steps`, which needs only products with `W`."""
-    slope = functools.partial(_slope, net)
-
-    @jax.checkpoint
-    def advance(state: Array, drive: Array, span: Array) -> Array:
-        count = jnp.ceil(lax.stop_gradient(span) * steps / (last + 1e-20)).clip(1, steps)
-
-        def step(state: Array) -> Array:
-            return state + _series(slope, slope(state) + drive, span / count, reach=2.5)
-
-        @jax.checkpoint
-        def maybe_step(state: Array, index: Array) -> tuple[Array, None]:
-            return lax.cond(index < count.max(), step, lambda state: state, state), None
-
-        return lax.scan(maybe_step, state, jnp.arange(steps))[0]
-
-    return advance, jnp.array(True)
-
-
-def _by_squaring(net: RateNetwork, last: Array, levels: int) -> tuple[Advance, Array]:
-    """Write a span in binary, and apply `exp(A step 2^k)` for each digit k that is set."""
-    generator, identity = _generator(net), jnp.eye(net.size)
-    sizes = jnp.abs(lax.stop_gradient(generator))
-    norm = jnp.minimum(jnp.linalg.norm(sizes), jnp.sqrt(sizes.sum(0).max() * sizes.sum(1).max()))
-    # A power of two splits any span without rounding.
-    step = jnp.ldexp(1.0, -2 - jnp.frexp(jnp.maximum(norm, 1 / (last + 1e-20)))[1])
-    strides = step * np.ldexp(1.0, np.arange(levels)).astype(step.dtype)
-
-    def slope(rows: Array) -> Array:
-        return matmul(rows, generator)
-
-    # An exponential is held as `kept * I + change`. Near I, that keeps the digits of slow modes;
-    # once everything has decayed, `kept` turns to zero, which keeps the digits of what is left.
-    def square(power: tuple[Array, Array], needed: Array) -> tuple[Any, Any]:
-        def doubled() -> tuple[Array, Array]:
-            kept, change = power[0], jnp.where(needed, power[1], 0)  # no overflow under vmap
-            change = 2 * kept * change + matmul(change, change)
-            decayed = jnp.abs(jnp.diagonal(change) + kept).max() < 0.25
-            return jnp.where(decayed, 0, kept), change + jnp.where(decayed, kept, 0) * identity
-
-        return lax.cond(needed, doubled, lambda: power), power
-
-    first = jnp.ones_like(step), _series(slope, generator, step)
-    powers = lax.scan(square, first, 2 * strides <= last)[1]
-
-    def advance(state: Array, drive: Array, span: Array) -> Array:
-        whole = lax.stop_gradient(jnp.floor(span / step) * step)
-        state += _series(slope, slope(state) + drive, span - whole)
-
-        def stride(carry: tuple[Array, Array], level: Any) -> tuple[Any, None]:
-            length, (kept, change) = level
-
-            def move() -> tuple[Array, Array]:
-                state, added = carry  # `added` is what the drive adds over this stride
-                chosen = jnp.floor(whole / length) % 2 == 1
-                moved = kept * state + (matmul(jnp.where(chosen, state, 0), change) + added)
-                return jnp.where(chosen, moved, state), (1 + kept) * added + matmul(added, change)
-
-            return lax.cond(length <= whole.max(), move, lambda: carry), None
-
-        return lax.scan(stride, (state, _series(slope, drive, step)), (strides, powers))[0][0]
-
-    return advance, last < 2 * strides[-1]

@@ -10,7 +10,7 @@ from scipy.sparse import linalg
 from scipy.sparse.csgraph import connected_components
 
 from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.linear.operators import random_start
+from jaxnet.analysis.linear.operators import few_threads, random_start
 from jaxnet.analysis.linear.system import DENSE_SIZE, entries_of, loops_of
 from jaxnet.checks import as_number
 from jaxnet.errors import InputError, SolveError
@@ -93,6 +93,7 @@ def matrix_class(weights: Any) -> str:
     return "non-normal" if loops else "feedforward"
 
 
+@few_threads
 def spectral_radius(weights: Any) -> float:
     """The largest magnitude among `W`'s eigenvalues. Takes weights or a network.
 

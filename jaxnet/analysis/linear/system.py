@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.linear.operators import largest_eigenvalue, random_start
+from jaxnet.analysis.linear.operators import largest_eigenvalue, random_start, slowest_by_decay
 from jaxnet.analysis.linearisation import flat_field, jacobian_products
 from jaxnet.analysis.spectra import leading_modes
 from jaxnet.checks import is_concrete
@@ -125,7 +125,9 @@ class LinearSystem:
         return loops_of(self._source) if scipy.sparse.issparse(self._source) else self._source
 
     def _search(self, operator: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return leading_modes(operator.__matmul__, self.size, count, max(self.epsilon / 8, 1e-11))
+        return leading_modes(
+            operator.__matmul__, self.size, count, max(self.epsilon / 8, 1e-11), slowest_by_decay
+        )
 
     @cached_property
     def steepest_growth(self) -> tuple[float, np.ndarray]:
