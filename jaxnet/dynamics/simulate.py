@@ -21,11 +21,11 @@ from jaxnet.dynamics.fixed import integrate_fixed
 from jaxnet.dynamics.inputs import as_inputs, edges_of
 from jaxnet.dynamics.noise import as_noise
 from jaxnet.dynamics.rosenbrock import LowRankImplicit, default_solver
+from jaxnet.dynamics.safe_step import safe_step
 from jaxnet.dynamics.schedule import plan_chunks, plan_steps
 from jaxnet.dynamics.solvers import check_solver, is_explicit
-from jaxnet.dynamics.stiffness import fastest_rate, probe_like
-from jaxnet.dynamics.system import Status, as_states, assemble
-from jaxnet.dynamics.tracing import is_transformed, trace, without_gradient
+from jaxnet.dynamics.system import Problem, Status, System, as_states, assemble
+from jaxnet.dynamics.tracing import is_transformed, trace
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
@@ -39,7 +39,7 @@ _FAILURES = {
     ),
     Status.STEP_TOO_LARGE: (
         "`dt` is too large for this network: half steps lead somewhere else, so the result is "
-        "wrong. Lower `dt`, or leave it out."
+        "wrong. Give a smaller `dt`. Without noise, you can also leave it out."
     ),
     Status.TOO_STIFF: (
         f"The simulation needs steps too short to resolve, or over {MAX_STEPS:,} of them. If the "
@@ -121,16 +121,8 @@ def simulate(
     duration = _as_scalar("duration", duration)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
-    if noise is not None:
-        noise, key = as_noise(noise), as_key(key, "`noise`")
-    problem = (
-        net,
-        initial,
-        inputs,
-        noise,
-        None if noise is None else key,
-        _as_observer(observe, initial),
-    )
+    noise, key = (None, None) if noise is None else (as_noise(noise), as_key(key, "`noise`"))
+    problem = Problem(net, initial, inputs, noise, key, _as_observer(observe, initial))
 
     adaptive = dt is None and noise is None
     if solver is None:
@@ -139,16 +131,10 @@ def simulate(
     adjoint = adjoint or _default_adjoint((problem, duration, times, dt))
 
     if adaptive:
-        tolerance = tolerance or (1e-9 if duration.dtype == jnp.float64 else 1e-6)
-        integrate = eqx.Partial(
-            integrate_adaptively,
-            duration=duration,
-            times=times,
-            tolerance=_as_scalar("tolerance", tolerance),
-            adjoint=adjoint,
-        )
+        settings = {"duration": duration, "times": times, "tolerance": _as_tolerance(tolerance)}
+        integrate = eqx.Partial(integrate_adaptively, adjoint=adjoint, **settings)
     else:
-        dt = _safe_step(problem, duration) if dt is None else _as_scalar("dt", dt)
+        dt = safe_step(problem, duration) if dt is None else _as_scalar("dt", dt)
         schedule = plan_steps(
             duration, dt, edges_of(inputs), times, land_on_saves=noise is not None
         )
@@ -165,56 +151,32 @@ def simulate(
 
 @eqx.filter_jit
 def _solve(
-    problem: Any,
+    problem: Problem,
     times: Array,
     integrate: Callable[..., Any],
     solver: diffrax.AbstractSolver,
     devices: tuple[Any, ...],
 ) -> Run:
-    system, initial = assemble(*problem)
+    system, initial = assemble(problem)
     _require_room(initial, jax.eval_shape(system.record, initial), len(times), solver)
+    integrate = functools.partial(integrate, solver=solver)
     if is_explicit(solver) or isinstance(solver, LowRankImplicit):
-        outputs = integrate(system, spread_trials(initial, devices), solver=solver)
+        outputs = integrate(system, spread_trials(initial, devices))
     else:
-        # An implicit solver would treat the batch as one network, with one huge Jacobian.
-        def alone(state: PyTree, trial: Array) -> Any:
-            state = jax.tree.map(lambda part: part[None], state)
-            outputs = integrate(
-                dataclasses.replace(system, only_trial=trial[None]), state, solver=solver
-            )
-            return jax.tree.map(lambda part: part[0], outputs)
-
-        outputs = _one_at_a_time(alone, initial)
-    return Run(
-        times, *jax.tree.map(lambda part: part.reshape(system.batch + part.shape[1:]), outputs)
-    )
+        outputs = _one_at_a_time(integrate, system, initial)
+    batched = jax.tree.map(lambda part: part.reshape(system.batch + part.shape[1:]), outputs)
+    return Run(times, *batched)
 
 
-def _one_at_a_time(function: Callable[[PyTree, Array], Any], states: PyTree) -> Any:
-    trials = jnp.arange(len(jax.tree.leaves(states)[0]))
-    return jax.lax.map(lambda pair: function(*pair), (states, trials))
+def _one_at_a_time(integrate: Callable[..., Any], system: System, initial: PyTree) -> Any:
+    """An implicit solver would treat a batch as one network, with one huge Jacobian."""
 
+    def alone(trial: Array) -> Any:
+        state = jax.tree.map(lambda part: part[trial, None], initial)
+        outputs = integrate(dataclasses.replace(system, only_trials=trial[None]), state)
+        return jax.tree.map(lambda part: part[0], outputs)
 
-@eqx.filter_jit
-def _safe_step(problem: Any, duration: Array) -> Array:
-    """A step well within the fastest time constant, at the start and at states around it."""
-    problem, duration = without_gradient((problem, duration))
-    system, initial = assemble(*problem)
-    zero = jnp.zeros_like(duration)
-
-    def rate_near_start(shake: Array) -> Array:
-        # Shaking wakes neurons that start below threshold, whose slope is zero.
-        states = jax.tree.map(
-            lambda part, probe: part + shake * probe, initial, probe_like(initial)
-        )
-        return fastest_rate(functools.partial(system.field, zero, zero), states)[0]
-
-    rate = jax.lax.map(rate_near_start, jnp.array([0.0, 0.1])).max()
-    longest = jnp.minimum(0.1 * system.shortest_tau, 0.25 / rate)
-    # Whole steps between the default saves.
-    return jax.lax.stop_gradient(
-        duration / (100 * jnp.maximum(jnp.ceil(0.999 * duration / longest / 100), 1))
-    )
+    return jax.lax.map(alone, jnp.arange(math.prod(system.batch)))
 
 
 def _default_adjoint(arguments: PyTree) -> diffrax.AbstractAdjoint | None:
@@ -261,6 +223,15 @@ def _as_scalar(name: str, value: ArrayLike) -> Array:
     if np.ndim(value):
         raise InputError(f"`{name}` must be one number, not an array of shape {np.shape(value)}.")
     return as_positive(name, value)
+
+
+def _as_tolerance(tolerance: float | None) -> Array:
+    rounding = float(jnp.finfo(jnp.result_type(float)).eps)
+    default = 1e-9 if rounding < 1e-9 else 1e-6
+    checked = _as_scalar("tolerance", default if tolerance is None else tolerance)
+    if is_concrete(checked) and float(checked) < rounding / 2:
+        raise InputError(f"`tolerance` is below the rounding of {checked.dtype}, {rounding:.0e}.")
+    return checked
 
 
 def _as_times(times: Any, duration: Array) -> Array:

@@ -5,7 +5,7 @@ import enum
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,17 @@ class Status(enum.IntEnum):
     TOO_STIFF = 3
 
 
+class Problem(NamedTuple):
+    """What to simulate, checked and ready to pass into `jit`."""
+
+    net: Any
+    initial: PyTree
+    inputs: Any
+    noise: AbstractNoise | None
+    key: PRNGKeyArray | None
+    observe: Callable[[PyTree], PyTree]
+
+
 @dataclasses.dataclass(frozen=True)
 class System:
     """Lives inside `jit`. States have one leading axis, of trials."""
@@ -44,7 +55,7 @@ class System:
     key: PRNGKeyArray | None
     observe: Callable[[PyTree], PyTree]
     batch: tuple[int, ...]
-    only_trial: Array | None = None
+    only_trials: Array | None = None  # where the states are some of the batch
 
     def field(self, time: Array, held: Array, states: PyTree) -> PyTree:
         if (
@@ -64,7 +75,7 @@ class System:
             white = jax.tree.map(lambda part: part * jax.lax.rsqrt(clock.dt), unit)
             return noise.spread(self.net, state, input)(white)
 
-        trials = jnp.arange(math.prod(self.batch)) if self.only_trial is None else self.only_trial
+        trials = jnp.arange(math.prod(self.batch)) if self.only_trials is None else self.only_trials
         return self._each_trial(force, clock.time, clock.held, states, trials)
 
     def record(self, states: PyTree) -> PyTree:
@@ -87,7 +98,7 @@ class System:
 
         def flattened(part: Array) -> Array:
             part = flatten_batch(part, self.batch)
-            return part if self.only_trial is None else part[self.only_trial]
+            return part if self.only_trials is None else part[self.only_trials]
 
         input = input_at(self.inputs, time, held, ring_axes(self.net))
         return jax.tree.map(lambda part: flattened(part) if part.ndim > 1 else part, input)
@@ -102,15 +113,9 @@ class System:
         return jax.tree.map(lambda part, like: jnp.asarray(part, like.dtype), change, state)
 
 
-def assemble(
-    net: Any,
-    initial: PyTree,
-    inputs: Any,
-    noise: AbstractNoise | None,
-    key: PRNGKeyArray | None,
-    observe: Callable[[PyTree], PyTree],
-) -> tuple[System, PyTree]:
+def assemble(problem: Problem) -> tuple[System, PyTree]:
     """The system, and its initial states with all batch axes broadcast and flattened."""
+    net, initial, inputs, noise, key, observe = problem
     zero = jnp.zeros(())
     input = jax.eval_shape(lambda: input_at(inputs, zero, zero, ring_axes(net)))
     state_batches, input_batches = (

@@ -19,6 +19,13 @@ def test_additive_noise_has_the_stationary_variance_and_no_correlations(dtype):
     np.testing.assert_allclose(scaled, np.eye(3), atol=0.08)
 
 
+def test_the_default_step_allows_for_stiffness_that_comes_later():
+    # The network is slow until the pulse lifts it above threshold.
+    net = jn.RateNetwork([[-19.0]], jax.nn.relu, bias=-10.0)
+    run = jn.simulate(net, np.zeros((4000, 1)), 9, jn.Pulse([30.0], 3, 4), 0.1, KEY, times=[4])
+    assert float(run.states.var()) == pytest.approx(0.1**2 / 40, rel=0.08)
+
+
 @pytest.mark.parametrize("solver", [diffrax.Euler(), None, diffrax.EulerHeun()])
 def test_noise_builds_up_with_time_between_steps_too(solver):
     net = jn.RateNetwork(jn.Diagonal(np.ones(5000)), jax.nn.identity)

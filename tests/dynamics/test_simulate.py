@@ -280,6 +280,7 @@ def test_unrolled_steps_visit_each_index_once():
         ({"noise": -1, "key": jax.random.key(0)}, "`noise` must be zero or positive"),
         ({"solver": "rk4"}, "diffrax solver"),
         ({"solver": diffrax.Euler()}, "give `dt`"),
+        ({"tolerance": 1e-12}, "rounding of float32"),
         ({"net": W}, "vector_field"),
     ],
 )
