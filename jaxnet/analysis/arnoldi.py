@@ -16,6 +16,7 @@ class Mode(NamedTuple):
     value: Array  # (B,), complex
     vector: Array  # (B, n), a real unit vector of the mode
     radius: Array  # (B,), the largest eigenvalue's magnitude, roughly
+    frequency: Array  # (B,), the largest imaginary part, roughly
     converged: Array  # (B,)
 
 
@@ -25,7 +26,8 @@ def rightmost(
     """Restarted Arnoldi on each row of arrays like `like`, (B, n). It has no gradient.
 
     `tolerance` is relative to the eigenvalue, or to its distance from the next if that is larger.
-    Another `seed` starts from another vector, which a repeated eigenvalue needs.
+    Another `seed` starts from another vector, which a repeated eigenvalue needs. A slow mode can
+    hide among much faster oscillations, which `frequency` reveals.
     """
     size = like.shape[-1]
     depth = size if size <= 40 else 16
@@ -40,11 +42,12 @@ def rightmost(
         values = jnp.take_along_axis(values, order, axis=-1)
         mixture = jnp.take_along_axis(mixtures, order[:, None, :1], axis=-1)[..., 0]
         value, radius = values[:, 0], jnp.maximum(old.radius, jnp.abs(values).max(axis=-1))
+        frequency = jnp.maximum(old.frequency, values.imag.max(axis=-1))
         spacing = (value - values[:, min(1, size - 1)]).real
         residual = jnp.abs(hessenberg[:, -1, -1] * mixture[:, -1]) * (depth < size)
         allowed = tolerance * jnp.maximum(jnp.abs(value.real), spacing) + 30 * epsilon() * radius
         vector = jnp.einsum("bj,bjn->bn", mixture.real, basis[:, :-1], precision="highest")
-        return Mode(value, unit(vector), radius, residual <= allowed), count + 1
+        return Mode(value, unit(vector), radius, frequency, residual <= allowed), count + 1
 
     def unfinished(carry: tuple[Mode, Array]) -> Array:
         mode, count = carry
@@ -52,8 +55,8 @@ def rightmost(
 
     nothing = jnp.zeros(len(like), like.dtype)
     vector = jnp.broadcast_to(unit(probes[:size]), like.shape)
-    start = Mode(nothing + 0j, vector, nothing, nothing > 0), jnp.array(0)
-    return lax.while_loop(unfinished, restart, start)[0]
+    first = Mode(nothing + 0j, vector, nothing, nothing, nothing > 0), jnp.array(0)
+    return lax.while_loop(unfinished, restart, first)[0]
 
 
 def _arnoldi(operator: Operator, start: Array, probes: Array, depth: int) -> tuple[Array, Array]:

@@ -215,12 +215,14 @@ def _growth_rates(field: FlatField, states: np.ndarray) -> tuple[np.ndarray, np.
     """Each point's growth rate, and whether it can't be told from zero."""
     mode = in_chunks(_leading_mode, field, states)
     growth = mode.value.real
-    for index in np.flatnonzero(~mode.converged):
+    # Among strong oscillations, a short search can settle on a mode that is not the first.
+    is_sure = mode.converged & ((mode.frequency < 0.5 * mode.radius) | (growth > 0))
+    for index in np.flatnonzero(~is_sure):
         growth[index] = spectrum(field.net, field.unpack(states[index]), k=1)[0].real
     margin = marginal_rate(mode.radius)
     marginal = np.abs(growth) <= margin
     # For a neuron exactly at threshold, rounding picks the slope. A nudge along the mode decides.
-    doubtful = np.flatnonzero(~marginal & mode.converged & (np.abs(growth) < 0.3 * mode.radius))
+    doubtful = np.flatnonzero(~marginal & is_sure & (np.abs(growth) < 0.3 * mode.radius))
     nudge = 0.1 * epsilon() ** 0.5 * np.linalg.norm(states, axis=1, keepdims=True) * mode.vector
     for sign in (1, -1) if doubtful.size else ():
         nearby = in_chunks(_leading_mode, field, (states + sign * nudge)[doubtful], like=states)

@@ -33,6 +33,7 @@ class Comparison(Result):
 
     Attributes:
         quantity: What was measured.
+        axes: 1 for a curve, and 2 for a torus, whose coordinates are pairs.
         coordinates: Where it was measured.
         measured: From simulation.
         predicted: From first-order theory, at the same place.
@@ -41,6 +42,7 @@ class Comparison(Result):
     """
 
     quantity: str = eqx.field(static=True)
+    axes: int = eqx.field(static=True)
     coordinates: np.ndarray
     measured: np.ndarray
     predicted: np.ndarray
@@ -83,7 +85,13 @@ def measure_drift(
     predicted, read = (np.tensordot(_SIMPSON, values, 1) for values in (predicted, speeds))
     floor = float(manifold.floor) + 2 * epsilon() * np.abs(path).max() / duration
     return Comparison(
-        "drift", path[len(path) // 2], measured, predicted, abs(measured - read), floor
+        "drift",
+        manifold.axes,
+        path[len(path) // 2],
+        measured,
+        predicted,
+        abs(measured - read),
+        floor,
     )
 
 
@@ -99,7 +107,7 @@ def measure_offset(
     """Simulate the changed network for `settle`, and see how far off the manifold it runs.
 
     `measured` and `predicted` are (..., N), as from `drift_offset`, with the parts of a pytree
-    state laid end to end. `error` is how much the offset changed over the last tenth of the time.
+    state laid end to end. `error` is how much their difference was still changing.
 
     >>> both = jn.measure_offset(jn.slow_manifold(jn.ring(128)), 0.0, bias=0.01)
     >>> round(float(both.measured.max() / both.predicted.max()), 2)
@@ -114,11 +122,14 @@ def measure_offset(
     times = [0.9 * settle, settle]
     states = simulate(changed, manifold.at(coordinates), settle, input, times=times).states
     path = manifold.decode(states)
-    earlier, offset = np.moveaxis(flat(states) - flat(manifold.at(path)), -2, 0)
-    reached = _by_time(manifold, path)[-1]
-    predicted = flat(drift_offset(manifold, reached, weights, bias, net=net))
+    offsets = flat(states) - flat(manifold.at(path))
+    predicted = flat(drift_offset(manifold, path, weights, bias, net=net))
+    error = np.ptp(offsets - predicted, axis=-2)
     floor = 10 * epsilon() * float(np.abs(flat(states)).max())
-    return Comparison("offset", reached, offset, predicted, abs(offset - earlier), floor)
+    reached = _by_time(manifold, path)[-1]
+    return Comparison(
+        "offset", manifold.axes, reached, offsets[..., 1, :], predicted[..., 1, :], error, floor
+    )
 
 
 def measure_resting_points(
@@ -161,7 +172,7 @@ def measure_resting_points(
     predicted = np.where(np.isfinite(ahead.min(axis=-1)), stable[ahead.argmin(axis=-1)], np.nan)
     moved = abs(manifold.separation(ends, earlier))
     floor = float(manifold.floor / typical)
-    return Comparison("resting point", starts, ends, predicted, moved, floor)
+    return Comparison("resting point", manifold.axes, starts, ends, predicted, moved, floor)
 
 
 def measure_diffusion(
@@ -190,7 +201,9 @@ def measure_diffusion(
     per_trial = ((first + second) ** 2 - (first**2 + second**2) / 2).mean(axis=0) / (2 * lag)
     error = per_trial.std(axis=0, ddof=1) / math.sqrt(trials)
     floor = (epsilon() * float(np.abs(manifold.coordinates).max())) ** 2 / lag
-    return Comparison("diffusion", starts, per_trial.mean(axis=0), predicted, error, floor)
+    return Comparison(
+        "diffusion", manifold.axes, starts, per_trial.mean(axis=0), predicted, error, floor
+    )
 
 
 class _Reading(eqx.Module):

@@ -6,18 +6,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.arnoldi import rightmost
-from jaxnet.analysis.bumps import NO_BUMP, Layout, cue_states, layout_of
+from jaxnet.analysis.bumps import HIGHEST_HARMONIC, NO_BUMP, Layout, cue_states, layout_of
 from jaxnet.analysis.charts import Bumps, Points, Projection, Turned, even_angles, wrapped
-from jaxnet.analysis.krylov import combine, epsilon, norm
+from jaxnet.analysis.krylov import Operator, combine, epsilon, norm, unit
 from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate, without_gradients
 from jaxnet.analysis.manifolds import Manifold, resting_coordinates
 from jaxnet.analysis.null_vectors import SLOWNESS
 from jaxnet.analysis.pinning import bordered, unrest
 from jaxnet.analysis.symmetry import grids_of, turned
 from jaxnet.checks import as_floats, as_number, fail_if
+from jaxnet.dynamics.stiffness import probe_like
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError, SolveError
 from jaxnet.networks.integrator import Integrator
@@ -150,7 +152,7 @@ def _survey(chart: Bumps, coordinates: Array) -> _Survey:
     points, failed = chart.points(coordinates)
     speeds, rate = points.flow.T[..., None], chart.field.rate(points.states)
     operator = bordered(chart.jacobian(points), points.tangents, points.left, 2 * rate)
-    gap = -rightmost(operator, points.states, 1e-3).value.real.max()
+    gap = _gap(operator, points, rate, travels=chart.layout.grid is not None)
     is_turnable = jnp.array(False)
     if grid := chart.layout.grid:
         shift = 2 * np.pi * 0.37 / np.array([grid])
@@ -159,6 +161,22 @@ def _survey(chart: Bumps, coordinates: Array) -> _Survey:
         is_turnable = error.max() < max(32 * epsilon(), 1e-12)
     gap = jnp.where(gap > marginal_rate(rate), gap, 0)
     return _Survey(points, gap, _floor(points, rate), jnp.abs(speeds).max(), is_turnable, failed)
+
+
+def _gap(operator: Operator, points: Points, rate: Array, *, travels: bool) -> Array:
+    """The slowest decay. Ripples sweeping past a travelling bump would hide it from Arnoldi."""
+    ripple = travels * HIGHEST_HARMONIC * jnp.abs(points.flow).sum(axis=1).max()
+    dt = 1 / (ripple + 2 * rate)
+    steps = jnp.where(ripple > rate, 25 / (rate * dt), 0).astype(int)
+
+    def step(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        vector, growth = carry
+        after = lax.fori_loop(0, 3, lambda k, v: vector + dt / (3 - k) * operator(v), vector)
+        return unit(after), growth + (index >= steps) * jnp.log(norm(after))
+
+    start = probe_like(points.states), jnp.zeros_like(points.states[:, :1])
+    watched = lax.fori_loop(0, 2 * steps, step, start)[1].max() / (steps * dt)
+    return -jnp.where(steps > 0, watched, rightmost(operator, points.states, 1e-3).value.real.max())
 
 
 @jax.jit

@@ -23,6 +23,7 @@ from jaxnet.errors import InputError, SolveError
 from jaxnet.limits import require_memory
 
 HostOperator = Callable[[np.ndarray], np.ndarray]
+Search = Callable[[HostOperator, np.ndarray, int, float, float], tuple[np.ndarray, np.ndarray]]
 
 # Up to this size the whole spectrum costs less than a few eigenvalues do.
 _DENSE_SIZE = 200
@@ -61,19 +62,29 @@ def spectrum(net: Any, state: PyTree, k: int | None = None) -> Array:
 
 
 def host_jacobian(field: FlatField, row: Array) -> HostOperator:
-    """The product with the Jacobian at one state, for SciPy: (size,) -> (size,)."""
+    """The product with the Jacobian at one state, for SciPy: (size,) -> (size,), in float64."""
+    with jax.enable_x64(True):
+        field, row = jax.tree.map(
+            lambda leaf: jnp.asarray(leaf, float) if eqx.is_inexact_array(leaf) else leaf,
+            (field, row),
+        )
 
     def product(vector: np.ndarray) -> np.ndarray:
-        image = np.asarray(jacobian_products(field, row, vector.astype(row.dtype)[None]), float)
+        with jax.enable_x64(True):
+            image = np.asarray(jacobian_products(field, row, vector.reshape(1, -1)))
         if not np.isfinite(image).all():
             raise SolveError("The Jacobian is not finite at this state.")
-        return image[0]
+        return image.reshape(vector.shape)
 
     return product
 
 
 def leading_modes(
-    product: HostOperator, size: int, k: int, tolerance: float | None = None
+    product: HostOperator,
+    size: int,
+    k: int,
+    tolerance: float | None = None,
+    search: Search | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `k` rightmost eigenvalues of a real operator, (k,), and unit eigenvectors, (size, k).
 
@@ -85,7 +96,7 @@ def leading_modes(
     require_memory(
         8 * size * (12 * k + 80), f"Finding {k:,} modes of {size:,} variables", "Ask for fewer."
     )
-    tolerance = tolerance or 8 * epsilon()
+    tolerance, search = tolerance or max(epsilon() / 8, 1e-13), search or _arpack
     random = np.random.default_rng(0)
     probe = random.normal(size=size)
     for _ in range(5):
@@ -100,10 +111,10 @@ def leading_modes(
         start = random.normal(size=size)
         # Looking is far cheaper than converging, and usually shows that nothing was missed.
         if basis.size:
-            rough = _arpack(rest, start, 1, scale, max(tolerance, 1e-3))[0].real.max()
+            rough = search(rest, start, 1, scale, max(tolerance, 1e-3))[0].real.max()
             if rough <= values[k - 1].real + 10 * tolerance * scale:
                 break
-        found = _arpack(rest, start, k, scale, tolerance)[1]
+        found = search(rest, start, k, scale, tolerance)[1]
         new = scipy.linalg.orth(np.hstack([found.real, found.imag]), rcond=1e-10)
         new = scipy.linalg.orth(new - basis @ (basis.T @ new), rcond=1e-6)
         basis = np.hstack([basis, new])
@@ -130,18 +141,18 @@ def _arpack(
 ) -> tuple[np.ndarray, np.ndarray]:
     from scipy.sparse import linalg
 
+    from jaxnet.analysis.linear.operators import slowest_by_decay
+
     # ARPACK's tolerance is relative to each eigenvalue, so a null mode must be moved off zero.
     shift, size = 3 * scale, len(start)
     shifted: Any = linalg.LinearOperator
     shifted = shifted((size, size), lambda v: product(v.ravel()) + shift * v.ravel(), dtype=float)
-    options: dict[str, Any] = {"ncv": min(size, 3 * k + 30), "tol": tolerance, "maxiter": 2000}
+    options: dict[str, Any] = {"ncv": min(size, 3 * k + 30), "tol": tolerance, "maxiter": 25}
     try:
         values, vectors = linalg.eigs(shifted, k, which="LR", v0=start, **options)
-    except linalg.ArpackError as error:
-        raise SolveError(
-            f"The leading eigenvalues did not converge ({error}). They may be too close together "
-            "to tell apart: ask for more of them, or for the whole spectrum."
-        ) from None
+    except linalg.ArpackError:
+        # Slow progress means a crowded edge, where going on would be slow and could miss modes.
+        return slowest_by_decay(product, start, k, scale, tolerance)
     return values - shift, vectors
 
 

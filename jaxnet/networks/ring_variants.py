@@ -114,14 +114,22 @@ def single_map(net: RateNetwork, map: int) -> RateNetwork:
     return _stored(net.positions[map], net.tau)
 
 
-def _stored(positions: jax.Array, tau: ArrayLike) -> RateNetwork:
-    size, reference = positions.shape[-1], 128
-    harmonics = ring(reference).weights
+def kernel_series() -> np.ndarray:
+    """The cosine series of the kernel of `ring`, times its number of neurons."""
+    harmonics = ring(128).weights
     assert isinstance(harmonics, Harmonics)
-    left, right = _factors(positions.reshape(-1, size), harmonics.cosines * (reference / size))
-    weights = LowRank(left, right)
-    if 2 * left.shape[1] > size:
-        weights = Dense(weights.as_matrix())
+    return 128 * np.asarray(harmonics.cosines)
+
+
+def superimposed(positions: jax.Array, series: np.ndarray) -> LowRank | Dense:
+    """One kernel in each map's order, summed, with its constant term counted once."""
+    size = positions.shape[-1]
+    weights = LowRank(*_factors(positions.reshape(-1, size), series / size))
+    return Dense(weights.as_matrix()) if 2 * weights.left.shape[1] > size else weights
+
+
+def _stored(positions: jax.Array, tau: ArrayLike) -> RateNetwork:
+    weights = superimposed(positions, kernel_series())
     return RateNetwork(weights, bias=1.0, tau=tau, positions=positions)
 
 

@@ -1,0 +1,149 @@
+"""Bumps, fixed points and slow manifolds."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.animation import FuncAnimation
+from matplotlib.axes import Axes
+
+from jaxnet.errors import InputError
+from jaxnet.plot._style import THEORY, colour, labelled_axes, measured_points
+
+if TYPE_CHECKING:
+    from jaxnet.analysis.fixed_points import FixedPoints
+    from jaxnet.analysis.manifolds import Manifold
+    from jaxnet.analysis.measured import Comparison
+    from jaxnet.dynamics.simulate import Run
+
+_MOST_SHOWN = 512  # neurons; a screen can't show more
+_MARKS = {
+    "stable": {"marker": "o", "color": colour(0)},
+    "marginal": {"marker": "s", "color": colour(2)},
+    "unstable": {"marker": "o", "color": colour(1), "markerfacecolor": "white"},
+}
+
+
+def bump(run: "Run", positions: Any = None, ax: Axes | None = None, *, trial: int = 0) -> Axes:
+    """One trial's activity over time, with the neurons in the order of their `positions`, (N,)."""
+    angles, states = _in_order(run, positions, trial)
+    ax = labelled_axes(ax, "time", "preferred angle (rad)")
+    return activity_map(ax, np.asarray(run.times), angles, states)
+
+
+def animate_bump(
+    run: "Run", positions: Any = None, ax: Axes | None = None, *, trial: int = 0
+) -> FuncAnimation:
+    """One trial's activity round the ring, a frame for each saved time.
+
+    Keep it with `.save("bump.gif")`, or show it in a notebook with `.to_jshtml()`.
+    """
+    angles, states = _in_order(run, positions, trial)
+    axes, times = labelled_axes(ax, "preferred angle (rad)", "activity"), np.asarray(run.times)
+    (line,) = axes.plot(angles, states[0], color=colour(0))
+    axes.update_datalim([(0, states.min()), (0, states.max())])
+    axes.autoscale_view()
+
+    def draw(frame: int) -> list:
+        line.set_ydata(states[frame])
+        return [line, axes.set_title(f"time {times[frame]:.3g}")]
+
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    return FuncAnimation(figure, draw, len(times), interval=50)
+
+
+def flow(manifold: "Manifold", ax: Axes | None = None) -> Axes:
+    """The flow along a ring or line with its stable and unstable points, or arrows on a torus."""
+    coordinates, speeds = np.asarray(manifold.coordinates), np.asarray(manifold.flow)
+    if manifold.axes == 2:
+        ax = labelled_axes(ax, "first angle (rad)", "second angle (rad)")
+        if np.abs(speeds).max() > manifold.floor:
+            ax.quiver(*coordinates.T, *speeds.T, color=THEORY, angles="xy")
+        ax.set(xlim=(-np.pi, np.pi), ylim=(-np.pi, np.pi), aspect="equal")
+        return ax
+    unit = " (rad)" if manifold.closed else ""
+    ax = labelled_axes(ax, f"coordinate{unit}", "flow (per unit time)")
+    ax.axhspan(-float(manifold.floor), float(manifold.floor), color="0.85", label="rounding")
+    ax.plot(coordinates, speeds, color=THEORY)
+    for name, points in (("stable", manifold.stable), ("unstable", manifold.unstable)):
+        if points is not None and len(points):
+            ax.plot(points, np.zeros(len(points)), linestyle="", label=name, **_MARKS[name])
+    ax.legend(frameon=False)
+    return ax
+
+
+def comparison(both: "Comparison", ax: Axes | None = None) -> Axes:
+    """What a `measure_` function returns. Offsets and tori are drawn against their prediction."""
+    measured, predicted, error = map(np.ravel, (both.measured, both.predicted, both.error))
+    if both.axes == 1 and np.shape(both.coordinates) == np.shape(both.measured):
+        across, ax = np.ravel(both.coordinates), labelled_axes(ax, "coordinate", both.quantity)
+    else:
+        across = predicted
+        ax = labelled_axes(ax, f"predicted {both.quantity}", f"measured {both.quantity}")
+    order = np.argsort(across)
+    ax.plot(
+        across[order],
+        predicted[order],
+        "-" if len(order) > 1 else "_",
+        color=THEORY,
+        label="theory",
+    )
+    measured_points(ax, across, measured, error, color=colour(0), label="simulation")
+    ax.legend(frameon=False)
+    return ax
+
+
+def fixed_points(points: "FixedPoints", ax: Axes | None = None) -> Axes:
+    """The points, marked by their stability, in the plane that spreads them most."""
+    import jax
+
+    if not (count := len(points.stability)):
+        raise InputError("There are no fixed points to draw.")
+    states = np.hstack([np.reshape(part, (count, -1)) for part in jax.tree.leaves(points.states)])
+    scores, sizes, _ = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)
+    x, y = np.pad(scores * sizes, ((0, 0), (0, 1)))[:, :2].T
+    ax = labelled_axes(ax, "first principal component", "second principal component")
+    for name, style in _MARKS.items():
+        if (chosen := points.stability == name).any():
+            ax.plot(x[chosen], y[chosen], linestyle="", label=name, **style)
+    ax.legend(frameon=False)
+    return ax
+
+
+def spectrum(eigenvalues: Any, ax: Axes | None = None) -> Axes:
+    """Eigenvalues in the complex plane. Those to the right of the line grow."""
+    values = np.ravel(eigenvalues)
+    ax = labelled_axes(ax, "growth rate (per unit time)", "angular frequency (rad per unit time)")
+    ax.axvline(0, color=THEORY, linewidth=0.8)
+    ax.plot(values.real, values.imag, "o", color=colour(0), markersize=4)
+    return ax
+
+
+def activity_map(ax: Axes, times: np.ndarray, places: np.ndarray, states: np.ndarray) -> Axes:
+    image = ax.pcolormesh(
+        times, places, states.T, cmap="viridis", shading="nearest", rasterized=True
+    )
+    ax.figure.colorbar(image, ax=ax, label="activity")
+    return ax
+
+
+def _in_order(run: "Run", positions: Any, trial: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sorted angles, and the (T, N) states of one trial."""
+    shape, trials = getattr(run.states, "shape", ()), run.status.size
+    if len(shape) != run.status.ndim + 2:
+        raise InputError(
+            "`run.states` must be one array of shape (..., T, N). For a state with several "
+            "variables, pick one with `observe`."
+        )
+    if not 0 <= trial < trials:
+        raise InputError(f"`trial` must be from 0 to {trials - 1}, not {trial}.")
+    size = shape[-1]
+    angles = np.arange(size) * (2 * np.pi / size) if positions is None else np.asarray(positions)
+    if angles.shape != (size,):
+        raise InputError(f"`positions` must be ({size},), for one map, not {angles.shape}.")
+    angles = np.angle(np.exp(1j * angles.astype(float)))
+    # Where populations share their angles, the first is drawn.
+    shown = np.unique(angles, return_index=True)[1]
+    shown = shown[:: -(-len(shown) // _MOST_SHOWN)]
+    states = run.states[np.unravel_index(trial, run.status.shape)]
+    return angles[shown], np.asarray(states[:, shown])
