@@ -1,6 +1,6 @@
 """`jaxnet tune`: remove the drift of a ring with frozen noise in its weights."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -14,6 +14,12 @@ from jaxnet.cli.common import (
     print_table,
     save_results,
 )
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+    from jaxnet.tuning.drift import Tuning
 
 
 def tune(
@@ -38,25 +44,38 @@ def tune(
     folder = output_folder(out, "tune", seed=seed, **settings)
     announce_device()
 
-    import matplotlib.pyplot as plt
-
     import jaxnet as jn
     from jaxnet.experiments.tuning import tune_noisy_ring
 
     tuned, data = tune_noisy_ring(seed=seed, **settings)
-    names = ("predicted_before", "before", "after", "reduction")
-    checks = ("position_error", "amplitude", "eigenvalue", "method")
-    title = (
-        "Rms drift in radians per tau, from held-out angles; error and amplitude at 200 tau; "
-        "the leading transverse eigenvalue."
-    )
-    print_table([{name: data.attrs[name] for name in names + checks}], as_json=as_json, title=title)
     jn.save(folder / "tuned.jaxnet", tuned.model)
+    predicted = (data["theory_velocity"].values ** 2).mean() ** 0.5
+    rows = [
+        ("drift before (rad / tau)", tuned.before, predicted),
+        ("drift after (rad / tau)", tuned.after, None),
+        ("reduction", tuned.reduction, None),
+        ("position error at 200 tau (rad)", tuned.position_error, 0),
+        ("amplitude at 200 tau", tuned.amplitude, 1),
+        ("leading transverse eigenvalue", tuned.eigenvalue, -data.attrs["target_gap"]),
+    ]
+    print_table(
+        [dict(zip(("quantity", "simulation", "theory"), row, strict=True)) for row in rows],
+        as_json=as_json,
+        title=f"Tuned by {tuned.method}, and tested from held-out angles.",
+    )
     note(f"Wrote {folder / 'tuned.jaxnet'}, which jn.load opens")
+    save_results(folder, "tune", data, _figure(tuned, data))
+
+
+def _figure(tuned: "Tuning", data: "xr.Dataset") -> "Figure":
+    import matplotlib.pyplot as plt
+
+    from jaxnet.plot._style import THEORY
+    from jaxnet.plot._tuning import tuning
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.8), layout="constrained")
-    jn.plot.tuning(tuned, left).set(xlabel="starting angle (rad)", ylabel="velocity (rad / τ)")
-    jn.plot.tuning(tuned, right, log=True).set(
-        xlabel="starting angle (rad)", ylabel="speed (rad / τ)"
-    )
-    save_results(folder, "tune", data, figure)
+    if data["theory_velocity"].notnull().all():
+        left.plot(data["theory_angle"], data["theory_velocity"], c=THEORY, lw=1, label="theory")
+    tuning(tuned, left).set(xlabel="starting angle (rad)", ylabel="velocity (rad / τ)")
+    tuning(tuned, right, log=True).set(xlabel="starting angle (rad)", ylabel="speed (rad / τ)")
+    return figure

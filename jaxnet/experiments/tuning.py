@@ -1,7 +1,5 @@
 """The study behind `jaxnet tune`: a ring with frozen weight noise, before and after tuning."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import xarray as xr
@@ -28,22 +26,20 @@ def tune_noisy_ring(
     targets = [slow_manifold(each) for each in rings]
     tuned = tune_drift(intact.perturbed(weights=frozen), targets, train, steps=steps, key=key)
 
-    def by_position(values: Any) -> tuple[Any, ...]:
-        return ("map", "angle"), values, {"units": "rad / tau"}
-
     # First-order theory holds for the noise, but not for the cross-talk between maps.
-    predicted = np.full(tuned.coordinates.shape, np.nan)
-    if maps == 1:
-        predicted[0] = drift(targets[0], tuned.coordinates[0], weights=frozen)
+    angles = np.asarray(targets[0].coordinates)
+    predicted = drift(targets[0], angles, weights=frozen) if maps == 1 else np.nan * angles
+    units = {"units": "rad / tau"}
     velocities = {
-        "predicted_velocity_before": by_position(predicted),
-        "velocity_before": by_position(tuned.velocity_before),
-        "velocity_after": by_position(tuned.velocity_after),
+        "velocity_before": (("map", "angle"), tuned.velocity_before, units),
+        "velocity_after": (("map", "angle"), tuned.velocity_after, units),
+        "theory_velocity": ("theory_angle", np.asarray(predicted), units),
     }
     names = ("before", "after", "reduction", "position_error", "amplitude", "eigenvalue", "method")
-    data = xr.Dataset(velocities, {"angle": tuned.coordinates[0]}).assign_attrs(
-        {name: getattr(tuned, name) for name in names},
-        predicted_before=float(np.sqrt(np.mean(predicted**2))),
+    data = xr.Dataset(
+        velocities,
+        {"angle": tuned.coordinates[0], "theory_angle": angles},
+        {name: getattr(tuned, name) for name in names} | {"target_gap": float(targets[0].gap)},
     )
     settings = {"size": size, "noise": noise, "maps": maps, "train": train, "steps": steps}
     return tuned, with_provenance(data, seed=seed, **settings)

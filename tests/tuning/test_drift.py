@@ -157,11 +157,11 @@ def test_bad_requests_are_refused(target, options, message):
 
 def test_the_command_saves_a_tuned_network(tmp_path, capsys, target):
     assert main(["tune", "--size", str(N), "--out", str(tmp_path), "--json"]) == 0
-    (row,) = json.loads(capsys.readouterr().out)
-    assert row["before"] == pytest.approx(row["predicted_before"], rel=0.15)
+    before = json.loads(capsys.readouterr().out)[0]
+    assert before["simulation"] == pytest.approx(before["theory"], rel=0.15)
     data = xr.load_dataset(tmp_path / "tune.nc")
     reopened = plain_drift(jn.load(tmp_path / "tuned.jaxnet"), target.at(data["angle"].values))
-    assert reopened < row["before"] / 1000 and (tmp_path / "tune.png").stat().st_size
+    assert reopened < before["simulation"] / 1000 and (tmp_path / "tune.png").stat().st_size
 
 
 def test_each_map_holds_its_positions():
