@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ from scipy.sparse.linalg import expm_multiply
 
 import jaxnet as jn
 from benchmarks.harness import Figure, Job, Rival
-
-Call = Callable[[], Any]
+from jaxnet.analysis.linear.operators import few_threads
 
 FLY_CELLS, FLY_ROWS = 140_000, 5_000_000
+AXIS, TIMES = np.linspace(-1.4, 1.5, 20), np.linspace(0, 10, 101)
 
 
 def jobs(full: bool) -> Iterator[Job | Figure]:
@@ -42,7 +42,7 @@ def jobs(full: bool) -> Iterator[Job | Figure]:
     yield Job(
         "Exact solution, N 333, 101 times",
         lambda: lambda: jn.exact_solution(balanced(333), np.cos(np.arange(333)), TIMES),
-        {"SciPy's expm at each time": Rival(lambda: expm_at_each_time, must=2)},
+        {"SciPy's expm_multiply": Rival(lambda: scipy_solution)},
         tolerance=1e-4,
     )
     yield Job(
@@ -61,9 +61,6 @@ def jobs(full: bool) -> Iterator[Job | Figure]:
     if full:
         yield Figure("Sparse slowest modes: largest residual", mode_residual, at_most=1e-5)
         yield Job("Full linear report, N 1999", lambda: functools.partial(report, balanced(1999)))
-
-
-AXIS, TIMES = np.linspace(-1.4, 1.5, 20), np.linspace(0, 10, 101)
 
 
 @functools.cache
@@ -109,19 +106,22 @@ def radius_ratio() -> float:
     return jn.spectral_radius(net) / jn.theory.dale_radius(0.8, (1, 2))
 
 
+# The rivals get the same cap on BLAS threads, without which a busy machine slows them most.
+@few_threads
 def svd_at_each_point() -> np.ndarray:
     matrix, identity = generator(211), np.eye(211)
     points = AXIS - 1 + 1j * AXIS[:, None]
-    return np.vectorize(lambda z: scipy.linalg.svdvals(z * identity - matrix)[-1])(points)
+    return np.array([[scipy.linalg.svdvals(z * identity - matrix)[-1] for z in r] for r in points])
 
 
+@few_threads
 def scipy_covariance() -> np.ndarray:
     return scipy.linalg.solve_continuous_lyapunov(generator(1000), -np.eye(1000))
 
 
-def expm_at_each_time() -> np.ndarray:
-    matrix, start = generator(333), np.cos(np.arange(333))
-    return np.array([scipy.linalg.expm(matrix * time) @ start for time in TIMES])
+@few_threads
+def scipy_solution() -> np.ndarray:
+    return expm_multiply(generator(333), np.cos(np.arange(333)), 0, TIMES[-1], len(TIMES))
 
 
 @functools.cache

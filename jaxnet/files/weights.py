@@ -95,7 +95,7 @@ def load_weights(
 
         _fill_missing(matrix, labels, missing)
         if inhibitory is not None:
-            matrix = _inhibiting(matrix, select(inhibitory, labels, np.shape(matrix)[0]))
+            matrix = _inhibiting(matrix, labels, inhibitory)
         return LoadedWeights(as_weights(matrix), None if labels is None else tuple(labels))
 
 
@@ -133,7 +133,8 @@ def _fill_missing(matrix: Any, labels: Sequence[str] | None, missing: float | No
         )
 
 
-def _inhibiting(matrix: Any, cells: np.ndarray) -> Any:
+def _inhibiting(matrix: Any, labels: Sequence[str] | None, inhibitory: Any) -> Any:
+    cells = select(inhibitory, labels, matrix.shape[0])
     if isinstance(matrix, np.ndarray):
         return np.where(cells, 0 - np.abs(matrix), matrix)
     matrix.data = np.where(cells[matrix.col], 0 - np.abs(matrix.data), matrix.data)
