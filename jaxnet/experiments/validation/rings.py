@@ -47,7 +47,7 @@ def cosine_profile(setting: Setting) -> Comparison:
 def cosine_eigenvalues(setting: Setting) -> Comparison:
     net, state = _settled(jn.cosine_ring, _closed_form_size(setting), *_COSINE)
     predicted = np.sort(theory.cosine_bump(*_COSINE).eigenvalues)[::-1]
-    measured = np.real(jn.spectrum(net, state))[[1, -1]]
+    measured = np.asarray(jn.spectrum(net, state)).real[[1, -1]]
     return exact([1, 2], predicted, measured, 2 * np.abs(_COSINE).sum() / net.size)
 
 
@@ -194,23 +194,26 @@ def attractor_count(setting: Setting) -> Comparison:
 
 
 @case(
-    "Mean square drift from the cross-talk of a second map",
+    "Mean square drift from the cross-talk among three maps",
     against="neurons",
-    equation="rms d(angle)/dt = |sigmoid' v| |f - <f>| sqrt(2 sum (k / (1 - <sigmoid'> k))^2) / N",
+    equation="rms = |sigmoid' v| |f - <f>| sqrt(2 (L - 1) sum (k / (1 - <sigmoid'> k))^2) / N",
     allows_for="the second order, smaller by the rms change in a neuron's input",
 )
 def crosstalk(setting: Setting) -> Comparison:
-    size = setting.size(2048, full=32_768)
-    bumps, samples, changes = _resized_bumps(setting, size)[::4], [], []
-    for key in setting.keys("maps", 32):
-        net = jn.multi_ring(key, size, 2)
-        starts = bumps[:, np.round(_angles(net) * size / (2 * np.pi)).astype(int)]
-        samples.append(np.mean(motion(net, starts)[1] ** 2))
-        changes.append(
-            np.std(net.weights.apply(starts) - jn.single_map(net, 0).weights.apply(starts))
-        )
-    predicted = theory.crosstalk_drift(size, 2) ** 2
-    return sampled(size, predicted, samples, predicted * np.mean(changes))
+    size, maps = setting.size(2048, full=32_768), 3
+    bumps = _resized_bumps(setting, size)[::8]
+
+    def starts(net: Any) -> np.ndarray:
+        """Bumps in every map: (start, map, N)."""
+        return bumps[:, np.round(np.asarray(net.positions) * size / (2 * np.pi)).astype(int)]
+
+    nets = [jn.multi_ring(key, size, maps) for key in setting.keys("maps", 48)]
+    samples = [np.mean(motion(net, starts(net))[1] ** 2) for net in nets]
+    others = nets[0].weights - jn.single_map(nets[0], 0).weights
+    predicted = theory.crosstalk_drift(size, maps) ** 2
+    return sampled(
+        size, predicted, samples, predicted * np.std(others.apply(starts(nets[0])[:, 0]))
+    )
 
 
 @case(
@@ -259,10 +262,10 @@ def frozen_noise(rng: np.random.Generator, size: int, strength: float) -> np.nda
 
 
 def motion(net: Any, starts: Any, inputs: Any = None, *, dt: float | None = 0.2) -> Any:
-    """Each bump's angle and speed, once it has settled."""
+    """Each bump's angle and speed, once it has settled. Several maps are a last batch axis."""
     run = jn.simulate(net, starts, 14.0, inputs, times=[10.0, 12.0, 14.0], dt=dt)
-    waves = np.exp(1j * _angles(net))
-    angles = np.angle(np.asarray(run.states) @ waves)
+    waves = np.exp(1j * np.asarray(net.positions))
+    angles = np.angle(np.asarray(run.states) @ waves[..., None])[..., 0]
     return angles[..., 1], np.diff(np.unwrap(angles)[..., ::2])[..., 0] / 4
 
 
@@ -275,7 +278,7 @@ def _closed_form_size(setting: Setting) -> int:
 
 
 def _angles(net: Any) -> np.ndarray:
-    return np.atleast_2d(net.positions)[0]
+    return np.asarray(net.positions)
 
 
 @functools.lru_cache(maxsize=2)
