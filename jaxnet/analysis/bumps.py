@@ -172,7 +172,8 @@ def held_bumps(net: RateNetwork, layout: Layout, angles: Array) -> tuple[Array, 
         (states, tangents), errors = lax.scan(hold_and_aim, (cue, sines * (cue > 0)), length=3)
         error = errors[-1]
     is_peaked = dot(cosines, states) > 1e-3 * jnp.abs(states).sum(axis=-1, keepdims=True)
-    found = is_peaked.all(axis=0) & (error < 2000 * epsilon()) & (norm(states) > 1e-10)
+    is_sizeable = (norm(states) > 1e-10) & (norm(states) < 1e15)
+    found = is_peaked.all(axis=0) & is_sizeable & (error < 2000 * epsilon())
     return states, tangents, ~found[:, 0]
 
 

@@ -13,7 +13,7 @@ from jaxnet.analysis.arnoldi import Mode, rightmost
 from jaxnet.analysis.batches import in_chunks
 from jaxnet.analysis.krylov import divide, epsilon, gmres, norm
 from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
-from jaxnet.analysis.pinning import relax
+from jaxnet.analysis.pinning import relax, unrest
 from jaxnet.analysis.spectra import spectrum
 from jaxnet.dynamics.stiffness import probe_like
 from jaxnet.dynamics.tracing import is_transformed
@@ -98,13 +98,14 @@ class _Found(NamedTuple):
     floor: Any  # the length of velocity that rounding alone gives
     scale: Any  # a length for the state, even at the origin
     converged: Any
+    horizon: Any  # a length far beyond anything that the guess suggests
 
 
 def _search(field: FlatField, guesses: np.ndarray) -> _Found:
     # Without a share of the guess's size, a search would chase the origin down to underflow.
     least = 0.01 * np.sqrt(np.mean(guesses**2, axis=1, keepdims=True))
     found = in_chunks(_newton, field, guesses, least)
-    wandering = guesses.copy()
+    wandering, horizon = guesses.copy(), found.horizon.copy()
     for steps in (30, 300, 3000):
         if not (stuck := np.flatnonzero(~found.converged)).size:
             break
@@ -114,6 +115,8 @@ def _search(field: FlatField, guesses: np.ndarray) -> _Found:
         again = in_chunks(_newton, field, wandering[stuck], least[stuck], like=guesses)
         for whole, part in zip(found, again, strict=True):
             whole[stuck] = part
+        # Far enough out, rounding swallows any velocity, and a runaway looks like rest.
+        found.converged[stuck] &= found.scale[stuck] < horizon[stuck]
     return found
 
 
@@ -139,7 +142,6 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
     rate = field.rate(guesses)
 
     def finished(now: _Iterate) -> Array:
-        # Once rounding is near, failing to improve means that it has been reached.
         return (now.excess < 1) | now.stuck
 
     def iterate(now: _Iterate) -> _Iterate:
@@ -150,18 +152,19 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
         floor = jnp.minimum(norm(noise) + norm(response), 100 * rate * norm(speck))
         excess = jnp.where(norm(velocity) == 0, 0, norm(velocity) / floor)
         better = excess < now.excess
+        # Once rounding is near, failing to improve means that it has been reached.
+        at_floor = (now.excess < 8) & (2 * excess > now.excess)
         now = _Iterate(
             now.states,
             jnp.where(better, now.states, now.best),
             jnp.where(better, excess, now.excess),
             jnp.where(better, floor, now.floor),
-            now.stuck
-            | ~jnp.isfinite(norm(velocity))
-            | ((now.excess < 8) & (2 * excess > now.excess)),
+            now.stuck | at_floor | ~jnp.isfinite(norm(velocity)),
             now.count + 1,
         )
         # A loose solve leaves a continuum's null direction alone, where an exact one would leap.
-        tolerance = jnp.where(finished(now), jnp.inf, jnp.clip(0.5 / excess, 1e-3, 0.5))
+        looseness = jnp.clip(unrest(velocity, now.states, rate) ** 0.5, 1e-3, 0.1)
+        tolerance = jnp.where(finished(now), jnp.inf, jnp.clip(0.5 / excess, looseness, 0.5))
         step = gmres(jacobian, -velocity, tolerance)[0]
         states, moved = _damped(field, now.states, step, velocity, rate)
         return now._replace(states=states, stuck=now.stuck | ~moved)
@@ -173,7 +176,8 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
     )
     scale = norm(jnp.abs(end.best) + least)[:, 0]
     residual = jnp.abs(field(end.best)).max(axis=1)
-    return _Found(end.best, residual, end.floor[:, 0], scale, end.excess[:, 0] < 8)
+    horizon = (norm(guesses) + norm(field(guesses)) / rate)[:, 0] / (1000 * epsilon())
+    return _Found(end.best, residual, end.floor[:, 0], scale, end.excess[:, 0] < 8, horizon)
 
 
 def _damped(

@@ -68,7 +68,7 @@ def _attraction(
     """The slowest rate at which a kick across the orbit fades, by power iteration."""
     size, times = width * epsilon() ** (1 / 3), np.linspace(0, 2 * period, _SAMPLES)
     kick, phase, fades = np.random.default_rng(0).normal(size=curve(start).shape), 0.0, []
-    for _ in range(7):
+    for _ in range(20):
         phases = start + (phase + times) % period
         home, heading = curve(phases), curve(phases, 1)
         path = _run(field, home[0] + size * kick / np.linalg.norm(kick), times)
@@ -81,5 +81,5 @@ def _attraction(
         end = 1 + np.argmax(np.r_[remaining[1:-1] < 0.1, True])
         kick, phase = across[end], phase + times[end]
         fades.append((-np.log(remaining[end]), times[end]))
-    logarithm, duration = np.sum(fades[3:], axis=0)
+    logarithm, duration = np.sum(fades[-6:], axis=0)
     return float(logarithm / duration)

@@ -115,7 +115,9 @@ def _case(key: PRNGKeyArray, size: int, network: str, perturbation: Any) -> _Cas
     if network == "line":
         intact = integrator(size)
         change = LowRank(perturbation * intact.encoder[:, None], intact.decoder[:, None])
-        thresholds = -np.asarray(intact.bias) / np.asarray(intact.encoder)
+        # Only the neurons that rise with eye position are drawn.
+        encoder = np.asarray(intact.encoder)
+        thresholds = np.where(encoder > 0, -np.asarray(intact.bias) / encoder, np.nan)
         starts = np.linspace(-1, 1, _TRIALS)
         return _Case(
             slow_manifold(intact), integrator(size, perturbation), change, starts, thresholds
@@ -162,12 +164,12 @@ def _one_network(
 def _followed(case: _Case, speed: float, stable: np.ndarray) -> dict[str, Any]:
     manifold, net, _, starts, preferred = case
     relaxation = 1 / float(manifold.gap)
-    duration = np.clip(3 / speed, 100 * relaxation, 5000 * relaxation)
+    duration = np.clip(5 / speed, 100 * relaxation, 5000 * relaxation)
     times = np.r_[0, np.geomspace(relaxation, duration, 100)]
     states = simulate(net, manifold.at(starts), duration, times=times).states
     path = np.asarray(manifold.decode(states))
     misses = np.abs(manifold.separation(path[:, -1:], stable)).min(axis=1, initial=np.inf)
-    had_time = duration * speed > 1
+    had_time = duration * speed > 2
     places = np.linspace(0, net.size - 1, min(net.size, _SHOWN_NEURONS)).astype(int)
     shown = np.argsort(preferred)[places]
     farthest = np.abs(manifold.separation(path[:, -1], path[:, 0])).argmax()
