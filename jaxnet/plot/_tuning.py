@@ -38,5 +38,13 @@ def tuning(tuned: "Tuning", ax: Axes | None = None, *, log: bool = False) -> Axe
         x, y = tuned.coordinates[first_axis].ravel(), velocity[first_axis].ravel()
         ax.plot(x, np.abs(y) if log else y, marker, color=tint, markersize=4, label=label)
     ax.set_yscale("log" if log else "linear")
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(
+        frameon=False,
+        fontsize="small",
+        ncols=3,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        columnspacing=1,
+        handletextpad=0.3,
+    )
     return ax
