@@ -76,6 +76,6 @@ def _verdict(row: Row) -> str:
 
 def _figure(data: xr.Dataset, case: str) -> str:
     figure, image = Figure(figsize=(4.6, 3)), io.BytesIO()
-    validation(data, case, figure.add_axes((0.16, 0.17, 0.8, 0.76)))
+    validation(data, case, figure.add_axes((0.16, 0.17, 0.8, 0.7)))
     figure.savefig(image, format="svg")
     return base64.b64encode(image.getvalue()).decode()

@@ -21,7 +21,7 @@ class EIFixedPoints(NamedTuple):
     strength: Floats
     rate: Floats
     overlap: Floats
-    eigenvalues: Floats  # (..., 2), the largest real part first
+    eigenvalues: np.ndarray  # (..., 2), the largest real part first
 
     @property
     def stable(self) -> Any:
@@ -98,10 +98,9 @@ class EIMeanField:
         """v and m at `times`, in units of `tau_E`, from the given values at time zero."""
         times = within("times", times, 0)
         start = one_number("rate", rate, -np.inf), one_number("overlap", overlap, -np.inf)
-        span, tolerances = (0, max(times.max(), 1e-9)), {"rtol": 1e-10, "atol": 1e-12}
-        path = solve_ivp(
-            lambda _, y: self.flow(y[0], y[1], cue), span, start, "LSODA", None, True, **tolerances
-        ).sol
+        span = 0, max(times.max(initial=0), 1e-9)
+        options: Any = {"method": "LSODA", "dense_output": True, "rtol": 1e-10, "atol": 1e-12}
+        path = solve_ivp(lambda _, y: self.flow(y[0], y[1], cue), span, start, **options).sol
         rates, overlaps = path(times.ravel()).reshape(2, *times.shape)
         return rates, overlaps
 

@@ -60,6 +60,16 @@ def test_noise_scaled_by_dt_instead_of_its_root_misses(plant):
     assert verdicts("stationary_variance", seed=2) == [False]
 
 
+def test_a_case_depends_on_the_seed_and_not_on_its_company():
+    def measured(*names, seed):
+        data = jn.validate(names, seed=seed, progress=False)
+        return data["measured"].sel(case="dense_bit_error").values[:3].tolist()
+
+    alone = measured("dense_bit_error", seed=3)
+    assert alone == measured("initial_growth", "dense_bit_error", seed=3)
+    assert alone != measured("dense_bit_error", seed=4)
+
+
 def test_tolerances_give_the_stated_rate_of_false_alarms():
     samples = np.random.default_rng(0).normal(size=(12, 1))
     comparison = cases.sampled(0, 0, samples, allowance=0.25)

@@ -129,7 +129,7 @@ def conductance_variance(setting: Setting) -> Comparison:
 def conductance_is_gaussian(setting: Setting) -> Comparison:
     z, (totals, rates) = np.linspace(-2, 2, 9), (part[:, -1] for part in _conductances(setting))
     scores = (totals - totals.mean(axis=1, keepdims=True)) / totals.std(axis=1, keepdims=True)
-    inputs = _CONNECTED * _size(setting)
+    inputs = _CONNECTED * _cells(setting)
     skewness = np.mean(rates**3) / np.mean(rates**2) ** 1.5 / np.sqrt(inputs)
     return sampled(z, ndtr(z), np.mean(scores[..., None] < z, axis=1), skewness / 15)
 
@@ -196,14 +196,18 @@ def _among_random_weights(setting: Setting) -> np.ndarray:
     )
 
 
+def _cells(setting: Setting) -> int:
+    return setting.size(600, full=8000)
+
+
 def _reversal(setting: Setting) -> np.ndarray:
-    return np.repeat([0.0, -90.0, -90.0, -90.0], _size(setting) // 4)
+    return np.repeat([0.0, -90.0, -90.0, -90.0], _cells(setting) // 4)
 
 
 @functools.lru_cache(maxsize=1)
 def _conductances(setting: Setting) -> tuple[np.ndarray, np.ndarray]:
     """Each neuron's summed conductance and rate, by sample and bias."""
-    size, rng, totals, rates = _size(setting), setting.rng("conductances"), [], []
+    size, rng, totals, rates = _cells(setting), setting.rng("conductances"), [], []
     for _ in range(_SAMPLES):
         synapses = rng.random((size, size), np.float32) < _CONNECTED
         weights = synapses * np.float32(_TOTAL_CONDUCTANCE / (_CONNECTED * size))
@@ -216,7 +220,7 @@ def _conductances(setting: Setting) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _moment(setting: Setting, name: str, samples: np.ndarray) -> Comparison:
-    mean, inputs = _TOTAL_CONDUCTANCE / _size(setting), _CONNECTED * _size(setting)
+    mean, inputs = _TOTAL_CONDUCTANCE / _cells(setting), _CONNECTED * _cells(setting)
     deviation = mean * np.sqrt(1 / _CONNECTED - 1)
     fields = [
         theory.conductance_mean_field(

@@ -47,7 +47,7 @@ def cosine_profile(setting: Setting) -> Comparison:
 def cosine_eigenvalues(setting: Setting) -> Comparison:
     net, state = _settled(jn.cosine_ring, _closed_form_size(setting), *_COSINE)
     predicted = np.sort(theory.cosine_bump(*_COSINE).eigenvalues)[::-1]
-    measured = np.asarray(jn.spectrum(net, state)).real[[1, -1]]
+    measured = np.take(np.real(jn.spectrum(net, state)), [1, -1])
     return exact([1, 2], predicted, measured, 2 * np.abs(_COSINE).sum() / net.size)
 
 
@@ -82,7 +82,7 @@ def small_ring(setting: Setting) -> Comparison:
     def leading(excitation: float) -> float:
         net = jn.small_ring(6, excitation)
         final = jn.simulate(net, 0.1 * np.cos(_angles(net) - 0.3), 60.0, dt=0.02).final
-        return np.real(jn.spectrum(net, final))[0]
+        return float(np.real(jn.spectrum(net, final))[0])
 
     excitations = theory.optimal_excitations(6)
     return exact(excitations, 0, [leading(excitation) for excitation in excitations], ACCURACY)
