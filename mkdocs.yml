@@ -1,6 +1,7 @@
 site_name: jaxnet
 theme: readthedocs
 markdown_extensions: [tables, fenced_code]
+hooks: [.ci/reference.py]
 plugins:
   - search
   - mkdocstrings:
@@ -9,6 +10,10 @@ plugins:
           options:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             merge_init_into_class: true
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            separate_signature: true
             show_source: false
             show_bases: false
 nav:

@@ -3,6 +3,7 @@ from . import theory as theory
 from .analysis.bumps import bump as bump
 from .analysis.bumps import decode_angle as decode_angle
 from .analysis.bumps import order_parameter as order_parameter
+from .analysis.crosstalk import crosstalk as crosstalk
 from .analysis.drift import RestingPoints as RestingPoints
 from .analysis.drift import diffusion as diffusion
 from .analysis.drift import drift as drift
@@ -33,6 +34,11 @@ from .analysis.linear.structure import rescale as rescale
 from .analysis.linear.structure import spectral_radius as spectral_radius
 from .analysis.manifolds import Frame as Frame
 from .analysis.manifolds import Manifold as Manifold
+from .analysis.measured import Comparison as Comparison
+from .analysis.measured import measure_diffusion as measure_diffusion
+from .analysis.measured import measure_drift as measure_drift
+from .analysis.measured import measure_offset as measure_offset
+from .analysis.measured import measure_resting_points as measure_resting_points
 from .analysis.null_vectors import null_vectors as null_vectors
 from .analysis.slow_manifold import slow_manifold as slow_manifold
 from .analysis.spectra import spectrum as spectrum
@@ -42,6 +48,7 @@ from .dynamics.inputs import Velocity as Velocity
 from .dynamics.noise import Poisson as Poisson
 from .dynamics.recall import Recall as Recall
 from .dynamics.recall import recall as recall
+from .dynamics.saccades import saccades as saccades
 from .dynamics.simulate import Run as Run
 from .dynamics.simulate import simulate as simulate
 from .dynamics.system import Status as Status
@@ -52,6 +59,7 @@ from .errors import TooLargeError as TooLargeError
 from .experiments.analyze import analyze as analyze
 from .experiments.basins import basins as basins
 from .experiments.capacity import capacity as capacity
+from .experiments.drift import drift_study as drift_study
 from .experiments.processes import join_processes as join_processes
 from .experiments.sparse_capacity import sparse_capacity as sparse_capacity
 from .experiments.sweeps import sweep as sweep

@@ -1,3 +1,10 @@
+from ._attractors import animate_bump as animate_bump
+from ._attractors import bump as bump
+from ._attractors import comparison as comparison
+from ._attractors import fixed_points as fixed_points
+from ._attractors import flow as flow
+from ._attractors import spectrum as spectrum
+from ._drift import drift_study as drift_study
 from ._ei_memory import bifurcation as bifurcation
 from ._ei_memory import phase_plane as phase_plane
 from ._linear import analysis as analysis

@@ -1,4 +1,9 @@
 from ._conductance import conductance_mean_field as conductance_mean_field
+from ._drift import crosstalk_drift as crosstalk_drift
+from ._drift import frozen_noise_drift as frozen_noise_drift
+from ._drift import frozen_noise_wells as frozen_noise_wells
+from ._drift import integrator_time_constant as integrator_time_constant
+from ._drift import ring_diffusion as ring_diffusion
 from ._ei_disorder import ei_background_capacity as ei_background_capacity
 from ._ei_disorder import ei_disordered_state as ei_disordered_state
 from ._ei_memory import EIMeanField as EIMeanField
@@ -18,6 +23,10 @@ from ._replica import mixture_overlap as mixture_overlap
 from ._replica import mixture_temperature as mixture_temperature
 from ._replica import retrieval_temperature as retrieval_temperature
 from ._replica import spin_glass_temperature as spin_glass_temperature
+from ._rings import cosine_bump as cosine_bump
+from ._rings import cosine_phase as cosine_phase
+from ._rings import gaussian_bump as gaussian_bump
+from ._rings import optimal_excitations as optimal_excitations
 from ._signal_to_noise import amari_maginu_basin as amari_maginu_basin
 from ._signal_to_noise import amari_maginu_capacity as amari_maginu_capacity
 from ._signal_to_noise import amari_maginu_overlaps as amari_maginu_overlaps
