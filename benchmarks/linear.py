@@ -50,7 +50,7 @@ def jobs(full: bool) -> Iterator[Job | Figure]:
         lambda: functools.partial(report, sparse_balanced()),
         within_bytes=2**30,
     )
-    yield Figure("Sparse peak gain: error against SciPy's expm_multiply", gain_error, at_most=1e-4)
+    yield Figure("Sparse peak gain, N 10,007: error against SciPy", gain_error, at_most=1e-4)
     yield Job(
         "Load an edge list of 140,000 cells and 5 million rows",
         lambda: functools.partial(load, fly_brain()),
@@ -90,8 +90,9 @@ def report(net: jn.RateNetwork) -> float:
 
 
 def gain_error() -> float:
-    gain = jn.transient_gain(sparse_balanced())
-    reached = np.exp(-gain.time) * expm_multiply(gain.time * sparse_weights(), gain.initial_state)
+    weights = sparse_weights(10_007)
+    gain = jn.transient_gain(jn.linear_network(weights))
+    reached = np.exp(-gain.time) * expm_multiply(gain.time * weights, gain.initial_state)
     return float(abs(np.linalg.norm(reached) / gain.peak - 1))
 
 

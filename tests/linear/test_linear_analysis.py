@@ -229,6 +229,17 @@ def test_large_networks_need_no_matrix(matrix_free, structure):
     np.testing.assert_allclose(found.project(found.patterns[0].real).sum(), 1, atol=1e-4)
 
 
+@pytest.mark.parametrize("length", [9, 12])
+def test_a_narrow_peak_between_broad_ones_is_found(matrix_free, length):
+    narrow = jn.feedforward_chain(length, 3.0)
+    peak, time = brute_peak(generator(narrow), np.linspace(0, 30, 100))
+    broad = 0.97 * np.e * peak * np.eye(2, k=-1)
+    blocks = 3 * np.eye(length, k=-1), broad, broad, np.zeros((20, 20))
+    weights = jn.Sparse(scipy.linalg.block_diag(*blocks))
+    taus = np.repeat([1, time / 1.5, time * 1.5, 1], [length, 2, 2, 20])
+    assert jn.transient_gain(jn.linear_network(weights, taus)).peak == pytest.approx(peak, 1e-4)
+
+
 def test_a_large_chain_keeps_its_eigenvalues(matrix_free):
     net = jn.feedforward_chain(60, 1.5)
     found = jn.modes(net, k=2)

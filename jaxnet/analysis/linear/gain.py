@@ -1,6 +1,7 @@
 """How much a stable network can amplify a state before it decays."""
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,14 +95,20 @@ def _require_finite(gain: float, time: float) -> None:
 
 
 def _probe(system: LinearSystem, exponential: Exponential, end: float) -> tuple[np.ndarray, float]:
-    """A basis for the most amplified states at doubling times, and a time past the peak."""
+    """A basis for the most amplified states over a range of times, and a time past the peak."""
     start, samples = random_start(system.size), []
     for level in range(1, 64):
         samples.append(_gain_at(exponential, min(exponential.step * 2**level, end), start, 0.03))
         if samples[-1].time == end or samples[-1].gain <= 1 + 1e-5:
             break
+    horizon, highest = samples[-1].time, max(sample.gain for sample in samples)
+    # A deep chain has a narrow peak, which can rise between two of those times.
+    for early, late in itertools.pairwise(list(samples)):
+        if highest > 1 + 1e-5 and max(early.gain, late.gain) > 0.8 * highest:
+            between = np.geomspace(early.time, late.time, 4)[1:-1]
+            samples += [_gain_at(exponential, time, start, 0.03) for time in between]
     states = [system.steepest_growth[1], *(sample.state for sample in samples)]
-    return scipy.linalg.orth(np.transpose(states)), samples[-1].time
+    return scipy.linalg.orth(np.transpose(states)), horizon
 
 
 def _scan(

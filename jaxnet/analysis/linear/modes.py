@@ -113,11 +113,11 @@ def stationary_covariance(net: Any, state: Any = None, *, noise: Any) -> np.ndar
     [[7.429, 5.179], [5.179, 3.929]]
     """
     system = linearize(net, state)
-    triangle, basis = system.schur
+    triangle, basis = system.real_schur
     system.require_stable("stationary covariance")
-    sources = basis.conj().T @ _noise_matrix(system, noise)
-    solution = _sylvester(triangle, triangle, -sources @ sources.conj().T)
-    covariance = np.real(basis @ solution @ basis.conj().T)
+    sources = basis.T @ _noise_matrix(system, noise)
+    solution = _sylvester(triangle, triangle, -(sources @ sources.T))
+    covariance = basis @ solution @ basis.T
     return (covariance + covariance.T) / 2
 
 
@@ -136,17 +136,18 @@ def _noise_matrix(system: LinearSystem, noise: Any) -> np.ndarray:
 
 
 def _sylvester(left: np.ndarray, right: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Solve `L X + X R* = target` for upper triangular L and R, by halves.
+    """Solve `L X + X R^T = target` for L and R in real Schur form, by halves.
 
     LAPACK's own routine takes one entry at a time, and is many times slower on large matrices.
     """
     if max(target.shape) <= 48:
         (trsyl,) = scipy.linalg.get_lapack_funcs(["trsyl"], [target])
-        solution, scale, _ = trsyl(left, right, target, tranb="C")
+        solution, scale, _ = trsyl(left, right, target, tranb="T")
         return solution / scale
     if len(left) < len(right):
-        return _sylvester(right, left, target.conj().T).conj().T
+        return _sylvester(right, left, target.T).T
     half = len(left) // 2
+    half += bool(left[half, half - 1])  # keep a 2 x 2 block whole
     lower = _sylvester(left[half:, half:], right, target[half:])
     upper = _sylvester(left[:half, :half], right, target[:half] - left[:half, half:] @ lower)
     return np.vstack([upper, lower])

@@ -77,9 +77,14 @@ class LinearSystem:
         return self._source if self.large else self.matrix
 
     @cached_property
+    def real_schur(self) -> tuple[np.ndarray, np.ndarray]:
+        """Real (T, U), with a 2 x 2 block on the diagonal of T for each complex pair."""
+        return scipy.linalg.schur(self.matrix)[:2]
+
+    @cached_property
     def schur(self) -> tuple[Complexes, Complexes]:
         """Complex (T, U), with `A = U T U*`."""
-        real, basis = scipy.linalg.schur(self.matrix)[:2]
+        real, basis = self.real_schur
         triangle, basis = scipy.linalg.rsf2csf(real, basis)
         # Keep the two eigenvalues of a pair exactly conjugate, so that they sort together.
         pairs = np.flatnonzero(triangle.diagonal().imag * np.append(real.diagonal(-1), 0))
