@@ -66,20 +66,20 @@ def _arnoldi(operator: Operator, start: Array, probes: Array, depth: int) -> tup
     def extend(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         basis, hessenberg = carry
 
-        def project_out(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            image, removed, _ = carry
+        def project_out(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            image, removed, speck, _ = carry
             overlaps = jnp.einsum("bjn,bn->bj", basis, image, precision="highest")
             rest = image - jnp.einsum("bj,bjn->bn", overlaps, basis, precision="highest")
             # What is left after much has cancelled is not yet orthogonal.
-            again = jnp.any(norm(rest) < 0.7 * norm(image)) & (index + 1 < size)
-            return rest, removed + overlaps, again
+            again = (jnp.any(norm(rest) < 0.7 * norm(image)) | speck.any()) & (index + 1 < size)
+            return rest + speck, removed + overlaps, jnp.zeros_like(speck), again
 
         image = operator(basis[:, index])
         # When the basis already holds the whole image, this speck gives it a new direction.
         speck = unit(lax.dynamic_slice_in_dim(probes, index + 1, size))
-        image += epsilon() * (norm(image) + epsilon()) * speck
-        first = image, jnp.zeros_like(hessenberg[..., 0]), jnp.array(True)
-        image, overlaps, _ = lax.while_loop(lambda carry: carry[2], project_out, first)
+        speck *= 0.1 * epsilon() * (norm(image) + epsilon())
+        first = image, jnp.zeros_like(hessenberg[..., 0]), speck, jnp.array(True)
+        image, overlaps, *_ = lax.while_loop(lambda carry: carry[3], project_out, first)
         column = overlaps.at[:, index + 1].set(norm(image)[:, 0])
         return basis.at[:, index + 1].set(unit(image)), hessenberg.at[..., index].set(column)
 

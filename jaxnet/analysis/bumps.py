@@ -15,6 +15,7 @@ from jaxnet.analysis.symmetry import Grid, grid_positions, grids_of, symmetric_g
 from jaxnet.checks import as_count, as_floats, check_neurons, fail_if, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
+from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.prepared import prepared
 from jaxnet.weights.products import matmul
@@ -111,6 +112,10 @@ def layout_of(net: Any, map: int = 0) -> Layout:
         raise InputError(
             f"Bumps are built in only for a `RateNetwork`, not for a {type(net).__name__}. "
             "`simulate` a cue to get one, and give `slow_manifold` such states as `starts`."
+        )
+    if isinstance(net, Integrator):
+        raise InputError(
+            "An integrator has no angle. Its states are `net.tuning_curves(position)`."
         )
     grid = next(filter(None, grids_of(net.weights)), (net.size,))
     even = grid_positions(grid, net.size)

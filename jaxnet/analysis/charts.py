@@ -93,8 +93,9 @@ class Turned(AbstractAngles):
 
     def points(self, coordinates: Array) -> tuple[Points, None]:
         assert self.layout.grid is not None
-        vectors = (turned(vector, coordinates, self.layout.grid) for vector in self.origin[:3])
-        return Points(*vectors, jnp.broadcast_to(self.origin.flow, coordinates.shape)), None
+        states, tangents, left = (turned(v, coordinates, self.layout.grid) for v in self.origin[:3])
+        flow = jnp.broadcast_to(self.origin.flow, coordinates.shape)
+        return Points(states, tangents, left, flow), None
 
 
 class Projection(eqx.Module):

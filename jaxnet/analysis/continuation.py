@@ -31,13 +31,7 @@ class Corrected(NamedTuple):
 
 @eqx.filter_jit
 def correct(
-    field: FlatField,
-    states: Array,
-    right: Array,
-    gauges: Array,
-    anchors: Array,
-    rate: Array,
-    tolerance: Array,
+    field: FlatField, states: Any, right: Any, gauges: Any, anchors: Any, rate: Any, tolerance: Any
 ) -> Corrected:
     """Move `states`, with `gauges . (states - anchors) = 0`, to where only the slow mode moves.
 
@@ -75,7 +69,7 @@ def correct(
 
 
 @eqx.filter_jit
-def next_mode(field: FlatField, states: Array, right: Array, rate: Array) -> Mode:
+def next_mode(field: FlatField, states: Any, right: Any, rate: Any) -> Mode:
     """The slowest mode apart from `right`, or the slowest of all if that is zero."""
     jacobian = field.ready(len(states)).linearised(states)[1]
     operator = bordered(jacobian, right[None], right[None], 2 * rate)
@@ -142,13 +136,11 @@ class Tracer:
 
     def _settled(self, guess: np.ndarray, heading: np.ndarray, step: float) -> Corrected | None:
         tolerance = np.asarray(3e-3, guess.dtype)
-        point = correct(
-            self.field, guess, heading, heading, guess, rate=self.rate, tolerance=tolerance
-        )
+        point = correct(self.field, guess, heading, heading, guess, self.rate, tolerance)
         point = jax.device_get(point)
         is_near = point.moved < 0.3 * step and np.linalg.norm(point.states - guess) < 2 * step
         return point if is_near and self._is_slow(point.states, point.right, point.growth) else None
 
     def _is_slow(self, state: np.ndarray, right: np.ndarray, growth: np.ndarray) -> bool:
-        gap = -np.asarray(next_mode(self.field, state, right, self.rate).value).real
+        gap = -next_mode(self.field, state, right, self.rate).value.item().real
         return bool((abs(growth) < self.max_slowness * gap) & (gap > marginal_rate(self.rate)))

@@ -16,6 +16,7 @@ from jaxnet.analysis.interpolation import interpolate
 from jaxnet.analysis.krylov import epsilon
 from jaxnet.analysis.linearisation import FlatField, rate_near, velocities
 from jaxnet.analysis.orbits import closed_orbit
+from jaxnet.dynamics.simulate import simulate
 from jaxnet.errors import SolveError
 
 Readout = Layout | Projection | None
@@ -36,18 +37,15 @@ def find_curve(
     field: FlatField, starts: np.ndarray, readout: Readout, nodes: int, max_slowness: float
 ) -> Found:
     """Relax `starts`, for longer each time, until most of them lie on one curve."""
-    states, most = starts, 0
-    for steps in (60, 600, 3000):
-        states = in_chunks(run_on, field, states, steps=np.array(steps))
-        if not np.abs(states).max() < 1e15:
-            raise SolveError("There is no slow manifold: the network blows up from these starts.")
+    states, most, resting = starts, 0, 0
+    for stage in ("briefly", "faithfully", "at length"):
+        states = _relaxed(field, states, stage)
         extent = max(_extent(states), 0.1 * _extent(starts)) or 1.0
-        rate = np.asarray(rate_near(field, states))
         reach = max(2.5 * extent, 1.5 * _extent(starts))
+        rate = np.asarray(rate_near(field, states))
         tracer = Tracer(field, rate, states.mean(axis=0), extent, reach, max_slowness)
         trace, held = _best_trace(tracer, states, shortest=0.1 * min(extent, _spread(starts)))
-        most = max(most, held)
-        found, may_circle = None, steps == 600
+        found, may_circle, most = None, stage == "faithfully", max(most, held)
         if trace is not None and 2 * held >= len(states):
             found, may_circle = _slow_curve(tracer, trace, readout, nodes)
         speeds = np.linalg.norm(velocities(field, states), axis=1) / (rate * extent)
@@ -55,14 +53,29 @@ def find_curve(
             found = _orbit(tracer, states, speeds, readout, nodes) or found
         if found is not None:
             return found
+        resting = resting if stage == "at length" else np.sum(speeds < 1e-4)
         if np.all(speeds < 100 * epsilon()):
             break
-    resting = np.sum(speeds < 1e-4)
     raise SolveError(
         f"There is no slow manifold: of {len(states)} starts, {resting} came to rest, "
         f"{len(states) - resting} kept moving, and at most {most} lay on one slow curve. "
         "`fixed_points` lists point attractors, and a larger `max_slowness` admits a rougher curve."
     )
+
+
+def _relaxed(field: FlatField, states: np.ndarray, stage: str) -> np.ndarray:
+    # Relaxation is cheap, but it damps a weak oscillation, so one stage is a true simulation.
+    if stage == "faithfully":
+        duration = 1000 / float(rate_near(field, states))
+        run = simulate(field.net, field.unpack(states), duration, times=[duration], throw=False)
+        states = np.where(np.asarray(run.ok)[:, None], field.pack(run.final), np.nan)
+    else:
+        states = in_chunks(
+            run_on, field, states, steps=np.array(60 if stage == "briefly" else 3000)
+        )
+    if not np.abs(states).max() < 1e15:
+        raise SolveError("There is no slow manifold: the network blows up from these starts.")
+    return states
 
 
 def _spread(states: np.ndarray) -> float:
@@ -107,7 +120,7 @@ def _slow_curve(
     elif isinstance(readout, Projection):
         gauges = np.broadcast_to(readout.weights, guesses.shape)
     # For a small network, using the tracer's compiled code again beats compiling for a batch.
-    like = guesses[:1] if field.size <= 256 else None
+    like = guesses[:1] if field.size <= 512 else None
     options = {"like": like, "rate": rate}
     tolerance = np.asarray(0.1 * epsilon() ** 0.5, guesses.dtype)
     exact = in_chunks(
@@ -173,6 +186,8 @@ def _curve(
     tangents = interpolate(states.astype(float), places, closed, slope=True, xp=np) / spacing
     left = left / np.sum(left * tangents, axis=1, keepdims=True)
     flow = np.sum(left * np.asarray(velocities(field, states)), axis=1, keepdims=True)
-    parts = Points(states, tangents[None], left[None], flow), coordinates[0], spacing
-    on_device = jax.tree.map(lambda part: jax.device_put(np.asarray(part, states.dtype)), parts)
-    return Curve(field, *on_device, readout, closed)
+    first, spacing, *nodes = (
+        jax.device_put(np.asarray(part, states.dtype))
+        for part in (coordinates[0], spacing, states, tangents[None], left[None], flow)
+    )
+    return Curve(field, Points(*nodes), first, spacing, readout, closed)

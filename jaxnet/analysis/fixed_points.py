@@ -133,7 +133,7 @@ class _Iterate(NamedTuple):
     excess: Array  # the best state's velocity, in units of its rounding floor
     floor: Array
     stuck: Array
-    count: Array
+    iterations: Array
 
 
 @eqx.filter_jit
@@ -160,7 +160,7 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
             jnp.where(better, excess, now.excess),
             jnp.where(better, floor, now.floor),
             now.stuck | at_floor | ~jnp.isfinite(norm(velocity)),
-            now.count + 1,
+            now.iterations + 1,
         )
         # A loose solve leaves a continuum's null direction alone, where an exact one would leap.
         looseness = jnp.clip(unrest(velocity, now.states, rate) ** 0.5, 1e-3, 0.1)
@@ -172,7 +172,7 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
     unknown = jnp.full_like(least, jnp.inf)
     start = _Iterate(guesses, guesses, unknown, unknown, unknown < 0, jnp.array(0))
     end = lax.while_loop(
-        lambda now: ~finished(now).all() & (now.count < _MOST_ITERATIONS), iterate, start
+        lambda now: ~finished(now).all() & (now.iterations < _MOST_ITERATIONS), iterate, start
     )
     scale = norm(jnp.abs(end.best) + least)[:, 0]
     residual = jnp.abs(field(end.best)).max(axis=1)

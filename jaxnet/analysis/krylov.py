@@ -73,7 +73,7 @@ def gmres(operator: Operator, target: Array, tolerance: float | Array) -> tuple[
 
 
 class _Cycle(NamedTuple):
-    count: Array
+    used: Array
     directions: Array  # (depth, ..., n)
     images: Array  # the operator applied to each direction; orthonormal
     following: Array
@@ -97,7 +97,7 @@ def _cycle(operator: Operator, target: Array, tolerance: float | Array) -> Array
             return pair[0] - combine(overlaps, directions), pair[1] - combine(overlaps, images)
 
         pair = cycle.following, operator(cycle.following)
-        direction, image = lax.fori_loop(0, -(-cycle.count // _BLOCK), project_out, pair)
+        direction, image = lax.fori_loop(0, -(-cycle.used // _BLOCK), project_out, pair)
         # Finished rows stand still, as do those whose new direction is only rounding.
         error, length = norm(cycle.residual), norm(image)
         useful = (error > tolerance) & (length > epsilon() * norm(pair[1]))
@@ -106,16 +106,16 @@ def _cycle(operator: Operator, target: Array, tolerance: float | Array) -> Array
         step = dot(image, cycle.residual)
         residual = cycle.residual - step * image
         return _Cycle(
-            cycle.count + 1,
-            lax.dynamic_update_index_in_dim(cycle.directions, direction, cycle.count, 0),
-            lax.dynamic_update_index_in_dim(cycle.images, image, cycle.count, 0),
+            cycle.used + 1,
+            lax.dynamic_update_index_in_dim(cycle.directions, direction, cycle.used, 0),
+            lax.dynamic_update_index_in_dim(cycle.images, image, cycle.used, 0),
             jnp.where(jnp.abs(step) > 0.3 * error, residual, image),
             cycle.solution + step * direction,
             residual,
         )
 
     def unfinished(cycle: _Cycle) -> Array:
-        return (cycle.count < depth) & jnp.any(norm(cycle.residual) > tolerance)
+        return (cycle.used < depth) & jnp.any(norm(cycle.residual) > tolerance)
 
     start = _Cycle(jnp.array(0), empty, empty, target, jnp.zeros_like(target), target)
     return lax.while_loop(unfinished, extend, start).solution

@@ -107,9 +107,7 @@ def dense_jacobian(field: FlatField, row: Array) -> Array:
 
 
 @eqx.filter_jit
-def jacobian_products(
-    field: FlatField, row: Array, vectors: Array, transpose: bool = False
-) -> Array:
+def jacobian_products(field: FlatField, row: Array, vectors: Any, transpose: bool = False) -> Array:
     """`J v`, or `J^T v`, at one state, (size,), for each row `v` of `vectors`, (m, size)."""
     _, forward, backward = field.linearised(row[None])
     return jax.vmap(backward if transpose else forward)(vectors[:, None])[:, 0]

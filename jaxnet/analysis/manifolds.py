@@ -42,7 +42,7 @@ class Manifold(Result):
         closed: True for a ring or torus, whose coordinates have a period of 2 pi. An open curve
             runs from `coordinates[0]` to `coordinates[-1]`.
         gap: The slowest rate at which states fall back onto the manifold.
-        speed: The largest magnitude of the flow.
+        speed: The largest magnitude of the flow, at the points sampled.
         floor: The flow below which nothing can be told from rounding.
         stable: The coordinates of the points that memories drift to. It is empty on a continuum
             and where the flow goes round, and None on a torus or under a JAX transformation.
@@ -95,7 +95,7 @@ class Manifold(Result):
         """The coordinates of states on or near the manifold: (..., N) -> (...) or (..., 2)."""
         return _decode(self._chart, as_states("states", self.net, states))
 
-    def separation(self, coordinates: Any, others: Any) -> Array:
+    def separation(self, coordinates: Any, others: Any) -> Any:
         """`coordinates - others`, by the shorter way round if the manifold is closed."""
         return wrapped(coordinates - others) if self.closed else coordinates - others
 

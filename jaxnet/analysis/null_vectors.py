@@ -134,7 +134,7 @@ def slow_modes(
 def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array, tuple[Array, ...]]:
     rows = field.pack(states)
     velocity, jacobian, transpose = field.ready(k * len(rows)).linearised(rows)
-    rough, values, rate = _leading_modes(*without_gradients((field, rows)), k)
+    rough, values, rate = _leading_modes(without_gradients(field), lax.stop_gradient(rows), k)
     gap = -values[k].real
 
     right, right_failed = slow_modes(jacobian, rough, rough, rate)

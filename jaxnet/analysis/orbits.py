@@ -34,7 +34,7 @@ def closed_orbit(field: FlatField, state: np.ndarray, extent: float) -> Orbit | 
             if misses == 3:
                 return None
             continue
-        period, width = times[-1] - left, np.linalg.norm(np.ptp(path, axis=0))
+        period, width = times[-1] - left, float(np.linalg.norm(np.ptp(path, axis=0)))
         is_closed = np.linalg.norm(curve(left) - state) < max(1e-7, 200 * epsilon()) * width
         if is_closed and period > window / 4:
             gap = _attraction(field, curve, left, period, width)

@@ -87,6 +87,10 @@ def _traced(net: Any, starts: PyTree, layout: Layout | None, max_slowness: float
     from jaxnet.analysis.curves import find_curve  # it needs SciPy, which is slow to import
 
     field, starts = flat_field("starts", net, starts)
+    if field.size == 1:
+        raise InputError(
+            "A network of one variable has no faster modes: its flow is `vector_field`."
+        )
     readout = Projection(net.decoder) if isinstance(net, Integrator) else layout
     found = find_curve(field, np.asarray(field.pack(starts)), readout, _NODES, max_slowness)
     curve, nodes = found.curve, jax.device_get(found.curve.nodes)
@@ -94,8 +98,8 @@ def _traced(net: Any, starts: PyTree, layout: Layout | None, max_slowness: float
     floor = _floor(nodes, found.rate)
     zeros = resting_coordinates(coordinates, nodes.flow[:, 0], curve.closed, float(floor))
     numbers = coordinates, found.gap, np.abs(nodes.flow).max(), floor, *zeros
-    coordinates, *rest = (as_floats("manifold", value) for value in numbers)
-    return Manifold(coordinates, curve.closed, *rest, curve, found.is_slow)
+    sample, gap, speed, floor, stable, unstable = (as_floats("manifold", x) for x in numbers)
+    return Manifold(sample, curve.closed, gap, speed, floor, stable, unstable, curve, found.is_slow)
 
 
 class _Survey(NamedTuple):
@@ -121,17 +125,24 @@ def _from_bumps(chart: Bumps) -> Manifold:
         survey.gap <= 0,
         "There is no slow manifold: the network has a bump, but it is unstable. See `spectrum`.",
     )
-    zeros, speed, best = (None, None), survey.speed, chart
+    stable, unstable, speed, best = None, None, survey.speed, chart
     if layout.grid and not is_transformed():
+        zeros = [], []
         if survey.is_turnable:
             best = Turned(chart.field, layout, survey.points)
+        elif layout.axes == 1:
+            zeros, speed = _lattice_points(chart, layout.grid[0], float(survey.floor))
+        else:
+            speed = _survey(chart, as_floats("probes", _within_cell(layout.grid))).speed
         if layout.axes == 1:
-            zeros = [], []
-            if not survey.is_turnable:
-                zeros, speed = _lattice_points(chart, layout.grid[0], float(survey.floor))
-            zeros = tuple(as_floats("zeros", points) for points in zeros)
+            stable, unstable = (as_floats("zeros", points) for points in zeros)
     coordinates, speed = as_floats("coordinates", coordinates), as_floats("speed", speed)
-    return Manifold(coordinates, True, gap, speed, survey.floor, *zeros, best)
+    return Manifold(coordinates, True, gap, speed, survey.floor, stable, unstable, best)
+
+
+def _within_cell(grid: tuple[int, ...]) -> np.ndarray:
+    """A point between lattice points and their midpoints, near which pinning is strongest."""
+    return 2 * np.pi * 0.3 / np.array([grid])
 
 
 def _lattice_points(chart: Bumps, cells: int, floor: float) -> tuple[tuple[Any, ...], float]:
@@ -155,7 +166,7 @@ def _survey(chart: Bumps, coordinates: Array) -> _Survey:
     gap = _gap(operator, points, rate, travels=chart.layout.grid is not None)
     is_turnable = jnp.array(False)
     if grid := chart.layout.grid:
-        shift = 2 * np.pi * 0.37 / np.array([grid])
+        shift = jnp.asarray(_within_cell(grid))
         states, tangents = (turned(vectors, shift, grid) for vectors in points[:2])
         error = unrest(chart.field(states) - combine(speeds, tangents), states, rate)
         is_turnable = error.max() < max(32 * epsilon(), 1e-12)

@@ -111,16 +111,16 @@ def leading_modes(
         start = random.normal(size=size)
         # Looking is far cheaper than converging, and usually shows that nothing was missed.
         if basis.size:
-            rough = search(rest, start, 1, scale, max(tolerance, 1e-3))[0].real.max()
+            rough = np.real(search(rest, start, 1, scale, max(tolerance, 1e-3))[0]).max()
             if rough <= values[k - 1].real + 10 * tolerance * scale:
                 break
         found = search(rest, start, k, scale, tolerance)[1]
-        new = scipy.linalg.orth(np.hstack([found.real, found.imag]), rcond=1e-10)
+        new = scipy.linalg.orth(np.hstack([np.real(found), np.imag(found)]), rcond=1e-10)
         new = scipy.linalg.orth(new - basis @ (basis.T @ new), rcond=1e-6)
         basis = np.hstack([basis, new])
         images = np.column_stack([images, *map(product, new.T)])
         values, mixtures = np.linalg.eig(basis.T @ images)
-        order = np.lexsort((-values.imag, -values.real))[:k]
+        order = np.lexsort((-np.imag(values), -np.real(values)))[:k]
         values, mixtures = values[order].astype(complex), mixtures[:, order]
     return values, basis @ mixtures
 
@@ -145,11 +145,11 @@ def _arpack(
 
     # ARPACK's tolerance is relative to each eigenvalue, so a null mode must be moved off zero.
     shift, size = 3 * scale, len(start)
-    shifted: Any = linalg.LinearOperator
-    shifted = shifted((size, size), lambda v: product(v.ravel()) + shift * v.ravel(), dtype=float)
-    options: dict[str, Any] = {"ncv": min(size, 3 * k + 30), "tol": tolerance, "maxiter": 25}
+    arpack: Any = linalg
+    shifted = arpack.LinearOperator((size, size), lambda v: product(v) + shift * v, dtype=float)
+    options = {"ncv": min(size, 3 * k + 30), "tol": tolerance, "maxiter": 25}
     try:
-        values, vectors = linalg.eigs(shifted, k, which="LR", v0=start, **options)
+        values, vectors = arpack.eigs(shifted, k, which="LR", v0=start, **options)
     except linalg.ArpackError:
         # Slow progress means a crowded edge, where going on would be slow and could miss modes.
         return slowest_by_decay(product, start, k, scale, tolerance)

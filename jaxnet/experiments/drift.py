@@ -76,12 +76,11 @@ def drift_study(
     1.0
     """
     check_choice("network", network, DEFAULTS)
-    given = sizes, samples, perturbation
-    sizes, samples, perturbation = (
-        default if value is None else value
-        for value, default in zip(given, DEFAULTS[network], strict=True)
-    )
-    sizes = [as_count("sizes", size, minimum=32) for size in np.atleast_1d(sizes).tolist()]
+    usual_sizes, usual_samples, usual_perturbation = DEFAULTS[network]
+    given = np.atleast_1d(usual_sizes if sizes is None else sizes).tolist()
+    sizes = [as_count("sizes", size, minimum=32) for size in given]
+    samples = usual_samples if samples is None else samples
+    perturbation = usual_perturbation if perturbation is None else perturbation
     perturbation = _checked_perturbation(network, perturbation, max(sizes, default=0))
     settings = {"network": network, "perturbation": perturbation}
     study = Sweep(_one_network, out=out, seed=seed, settings=settings, progress=progress)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxnet.dynamics.simulate import Run
 
 _MOST_SHOWN = 512  # neurons; a screen can't show more
-_MARKS = {
+_MARKS: dict[str, dict[str, Any]] = {
     "stable": {"marker": "o", "color": colour(0)},
     "marginal": {"marker": "s", "color": colour(2)},
     "unstable": {"marker": "o", "color": colour(1), "markerfacecolor": "white"},
@@ -115,7 +115,7 @@ def spectrum(eigenvalues: Any, ax: Axes | None = None) -> Axes:
     values = np.ravel(eigenvalues)
     ax = labelled_axes(ax, "growth rate (per unit time)", "angular frequency (rad per unit time)")
     ax.axvline(0, color=THEORY, linewidth=0.8)
-    ax.plot(values.real, values.imag, "o", color=colour(0), markersize=4)
+    ax.plot(np.real(values), np.imag(values), "o", color=colour(0), markersize=4)
     return ax
 
 
@@ -137,7 +137,7 @@ def _in_order(run: "Run", positions: Any, trial: int) -> tuple[np.ndarray, np.nd
         )
     if not 0 <= trial < trials:
         raise InputError(f"`trial` must be from 0 to {trials - 1}, not {trial}.")
-    size = shape[-1]
+    size = run.states.shape[-1]
     angles = np.arange(size) * (2 * np.pi / size) if positions is None else np.asarray(positions)
     if angles.shape != (size,):
         raise InputError(f"`positions` must be ({size},), for one map, not {angles.shape}.")

@@ -16,7 +16,7 @@ class CosineBump(NamedTuple):
     amplitude: float
     mean: float
     critical_j0: float  # above it, the rates diverge
-    eigenvalues: Floats  # of the two modes that change the bump's height and width, times tau
+    eigenvalues: np.ndarray  # of the two modes that change the bump's height and width, times tau
 
     def profile(self, offsets: ArrayLike) -> Floats:
         """The rates at these angles from the bump's centre."""

@@ -115,3 +115,9 @@ def test_bad_input_is_explained(call, message):
 def test_a_whole_spectrum_that_cannot_fit_is_refused():
     with pytest.raises(jn.TooLargeError, match="`k`"):
         jn.spectrum(jn.ring(2**19), np.zeros(2**19))
+
+
+def test_null_vectors_of_two_linear_neurons():
+    right, left = jn.null_vectors(jn.linear_network([[1.0, 0.0], [1.0, 0.2]]), np.zeros(2))
+    np.testing.assert_allclose(right, np.array([0.8, 1]) / np.hypot(0.8, 1), atol=1e-6)
+    np.testing.assert_allclose(left, [np.hypot(0.8, 1) / 0.8, 0], atol=1e-6)
