@@ -11,7 +11,7 @@ from jaxnet import theory
 from jaxnet.experiments.validation.cases import ACCURACY, Comparison, Setting, case, exact, sampled
 
 _SAMPLES = 24
-_TAU = 10.0
+_TAU, _INHIBITORY_TAU = 10.0, 5.0
 _DISORDERS = np.array([1.0, 2.0])
 _BIASES = np.array([15.0, 25.0, 35.0])
 _CONNECTED, _TOTAL_CONDUCTANCE, _WIDTH = 0.1, 4.0, 2.0
@@ -22,14 +22,15 @@ _SMOOTHED = "v = sigmoid(b - gamma v_E + beta eta m + sigma z)"
     "Overlap of the full network as a memory takes hold",
     against="time (ms)",
     equation="tau dm/dt = -m + phi_1 - phi_0,   tau dv_E/dt = -v_E + f phi_1 + (1 - f) phi_0",
-    allows_for="the lag of inhibition, tau_I / (sqrt(n) tau_E)",
+    allows_for="the lag of inhibition, which adds w_EI tau_I dv_E/dt to the input at any n",
 )
 def mean_field_path(setting: Setting) -> Comparison:
     net = jn.ei_memory(_one_pattern(setting))
     run = jn.simulate(net, net.state(0.1, 0.3), 100.0)
     times, overlaps = np.asarray(run.times)[::5], np.asarray(net.overlaps(run.states))[::5, 0]
-    predicted = theory.EIMeanField().trajectory(0.1, 0.3, times / _TAU)[1]
-    return exact(times, predicted, overlaps, 0.5 / np.sqrt(net.size / 2))
+    rates, predicted = theory.EIMeanField().trajectory(0.1, 0.3, times / _TAU)
+    kick = jn.EICouplings.balanced(net.size // 2).ei * _INHIBITORY_TAU / _TAU * np.ptp(rates)
+    return exact(times, predicted, overlaps, kick / 4)  # the gain's slope is at most a quarter
 
 
 @case(

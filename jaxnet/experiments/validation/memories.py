@@ -115,7 +115,7 @@ def mixture(setting: Setting) -> Comparison:
     "Overlap in a network diluted to K inputs a neuron",
     against="load P/K",
     equation="m = erf(m / sqrt(2 P/K))",
-    allows_for="one pattern's effect on the prediction, and reciprocal connections, K / N",
+    allows_for="finite K, the effect of two patterns; and reciprocal connections, K / N",
 )
 def dilution(setting: Setting) -> Comparison:
     loads, inputs, size = np.array([0.2, 0.4, 0.8]), 100, setting.size(10_000, full=100_000)
@@ -123,11 +123,14 @@ def dilution(setting: Setting) -> Comparison:
     rule, cues = jn.diluted_rule(setting.key("wiring"), inputs=inputs), patterns[:16]
     samples = [
         _own_overlaps(
-            jn.Hopfield(patterns, rule, count=round(load * inputs)), cues, "parallel", max_sweeps=50
+            jn.Hopfield(patterns, rule, count=round(load * inputs)),
+            cues,
+            "parallel",
+            max_sweeps=120,
         )
         for load in loads
     ]
-    predicted, lighter = theory.signal_to_noise_overlap([loads, loads - 1 / inputs])
+    predicted, lighter = theory.signal_to_noise_overlap([loads, loads - 2 / inputs])
     return sampled(loads, predicted, np.transpose(samples), lighter - predicted + inputs / size)
 
 
