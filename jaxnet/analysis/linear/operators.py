@@ -112,9 +112,11 @@ class Series:
 
     def __init__(self, product: Product, size: int, accuracy: float) -> None:
         self._product, self._accuracy, self._span = product, accuracy, np.inf
-        # Taking out the mean leak centres the spectrum, which shortens the series.
-        probe = random_start(size)[:, 0]
-        self._leak = probe @ product(probe) / (probe @ probe)
+        # Taking out the typical leak centres the spectrum, which shortens the series. Random
+        # signs show the diagonal through noise; a guess that is mostly noise would lengthen it.
+        signs = np.sign(random_start(size)[:, 0])
+        low, leak, high = np.percentile(signs * product(signs), [25, 50, 75])
+        self._leak = leak if abs(leak) * size**0.5 > 3 * (high - low) else 0.0
 
     def __call__(self, time: float, columns: np.ndarray) -> np.ndarray:
         while time > 0:
