@@ -10,6 +10,7 @@ plugins:
           options:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             merge_init_into_class: true
+            extensions: [".ci/reference.py:FenceExamples"]
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

@@ -1,7 +1,10 @@
-"""A mkdocs hook that lists every public name on the reference page, layer by layer."""
+"""The reference page for mkdocs: every public name, layer by layer."""
 
 import inspect
+import re
 from typing import Any
+
+import griffe
 
 import jaxnet as jn
 
@@ -21,3 +24,14 @@ def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
         entries = [f"::: {path}" for path in paths if path.split(".")[1] == layer]
         markdown += "\n\n".join(["", f"## {layer.capitalize()}", *entries])
     return markdown
+
+
+class FenceExamples(griffe.Extension):
+    """Markdown would read the `>>>` of a docstring's example as a quotation."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        if obj.docstring:
+            example = r"^>>> .*(\n.+)*"
+            obj.docstring.value = re.sub(
+                example, r"```pycon\n\g<0>\n```", obj.docstring.value, flags=re.M
+            )
