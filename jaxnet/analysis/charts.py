@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from jaxnet.analysis.bumps import HIGHEST_HARMONIC, NO_BUMP, Layout, held_bumps
 from jaxnet.analysis.interpolation import interpolate
-from jaxnet.analysis.krylov import Operator, combine, divide, dot, solve
+from jaxnet.analysis.krylov import Operator, combine, divide, dot, epsilon, solve
 from jaxnet.analysis.linearisation import FlatField
 from jaxnet.analysis.pinning import bordered, dual
 from jaxnet.analysis.symmetry import turned, turning
@@ -42,7 +42,11 @@ class AbstractChart(eqx.Module):
     def decode(self, rows: Array) -> Array: ...
 
     def jacobian(self, points: Points) -> Operator:
-        return self.field.ready(len(points.states)).linearised(points.states)[1]
+        return self.field.ready(len(points.states)).linearised(self.sloped(points))[1]
+
+    def sloped(self, points: Points) -> Array:
+        """The states at which the neurons' slopes are read."""
+        return points.states
 
 
 class AbstractAngles(AbstractChart):
@@ -84,6 +88,10 @@ class Bumps(AbstractAngles):
         tangents, left = jnp.split(solve(both, -rate * jnp.concatenate([rough, gauges])), 2)
         left = dual(left, tangents)
         return Points(states, tangents, left, dot(left, velocity)[..., 0].T), failed
+
+    def sloped(self, points: Points) -> Array:
+        # At round angles neurons sit exactly on a kink, and rounding would pick their slopes.
+        return points.states + 100 * epsilon() * points.tangents.sum(axis=0)
 
 
 class Turned(AbstractAngles):

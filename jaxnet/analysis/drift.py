@@ -205,13 +205,13 @@ def _require_slow(manifold: Manifold) -> None:
 
 
 def _drift(chart: AbstractChart, points: Points, change: Change) -> Array:
-    source = change.source(chart.field, points.states)
+    source = change.source(chart.field, chart.sloped(points))
     return per_axis(points.flow + dot(points.left, source)[..., 0].T)
 
 
 def _offset(chart: AbstractChart, points: Points, change: Change) -> tuple[PyTree, Array]:
     states, tangents, left, _ = points
-    source = change.source(chart.field, states)
+    source = change.source(chart.field, chart.sloped(points))
     operator = bordered(chart.jacobian(points), tangents, left, chart.field.rate(states))
     offset = solve(operator, combine(dot(left, source), tangents) - source)
     # A share along the manifold is a change of coordinate, not an offset.

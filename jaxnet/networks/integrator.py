@@ -70,7 +70,7 @@ def integrator(
     >>> net = jn.integrator(mistuning=-0.01)
     >>> run = jn.simulate(net, net.tuning_curves(0.5), 10.0)
     >>> round(float(net.eye_position(run.final)), 2)
-    0.19
+    0.18
     """
     require_memory(8000 * as_count("n", n, minimum=2), f"Fitting {n:,} neurons", "Use fewer.")
     index = np.arange(n)

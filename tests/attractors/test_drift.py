@@ -58,6 +58,13 @@ def test_asymmetric_weights_need_the_true_left_vector(float64):
     np.testing.assert_allclose(jn.drift(manifold, 0.0, bias=into_i), -0.051238, atol=1e-6)
 
 
+def test_rounding_does_not_decide_the_drift_where_neurons_sit_on_the_kink():
+    manifold = jn.slow_manifold(jn.cosine_ring(128))
+    on, past = (jn.drift(manifold, ANGLES + shift, bias=np.cos(GRID)) for shift in (0, 1e-3))
+    np.testing.assert_allclose(on, past, atol=2e-3)
+    np.testing.assert_allclose(on, -np.sin(ANGLES) / jn.theory.cosine_bump().amplitude, atol=0.02)
+
+
 def test_the_error_of_the_drift_is_of_second_order(ring):
     for size, speed, error in [(0.2, 3.83e-3, 2.52e-5), (0.1, 1.93e-3, 6.34e-6)]:
         both = jn.measure_drift(ring, ANGLES, size * SKEW, settle=24, duration=2)
