@@ -25,18 +25,26 @@ def one_second(n: int, trials: int, solver: Any = None) -> Call:
     return lambda: jn.simulate(net, starts, 1000.0, times=[1000.0], solver=solver).final
 
 
-def one_second_by_euler(n: int, trials: int) -> Call:
-    """The loop that a user would write, at half of the longest stable step."""
+def one_second_by_hand(n: int, trials: int, *, order: int) -> Call:
+    """Euler's or Heun's loop, at half of the longest stable step.
+
+    Both end in the right place, but only Heun's follows the path there about as closely as jaxnet.
+    """
     ee, ei, ie, ii, drive_e, drive_i = np.sqrt(n) * np.array(jn.EICouplings.balanced(n))
     eta, steps = jnp.asarray(pattern(n), float), round(200 * (1 + ii))
     starts = jnp.split(jn.ei_memory(eta).state(0.1, np.linspace(0.3, 0.9, trials)), 2, axis=1)
 
-    def step(_: Any, rates: Any) -> Any:
+    def euler(rates: Any) -> Any:
         e, i = rates
         mean_e, mean_i, overlap = e.mean(), i.mean(), (e * (eta - 0.1)).mean() / 0.09
         to_e = jax.nn.sigmoid(ee * mean_e - ei * mean_i + drive_e + 8 * overlap * eta)
         to_i = jax.nn.relu(ie * mean_e - ii * mean_i + drive_i)
         return [e + 100 / steps * (to_e - e), i + 200 / steps * (to_i - i)]
+
+    def step(_: Any, rates: Any) -> Any:
+        if order == 1:
+            return euler(rates)
+        return jax.tree.map(lambda start, twice: (start + twice) / 2, rates, euler(euler(rates)))
 
     run = jax.jit(jax.vmap(lambda rates: jnp.hstack(jax.lax.fori_loop(0, steps, step, rates))))
     return lambda: run(starts)
@@ -78,8 +86,10 @@ def conductances_by_hand(n: int, trials: int) -> Call:
 
 def jobs(full: bool) -> Iterator[Job | Figure]:
     for n, trials in [(10_000, 1), (1000, 16)] + [(100_000, 1)] * full:
+        by_hand = functools.partial(one_second_by_hand, n, trials)
         rivals = {
-            "plain JAX, Euler": Rival(functools.partial(one_second_by_euler, n, trials), must=2),
+            "plain JAX, Heun": Rival(functools.partial(by_hand, order=2), goal=2),
+            "plain JAX, Euler (first order)": Rival(functools.partial(by_hand, order=1)),
             "Tsit5": Rival(functools.partial(one_second, n, trials, diffrax.Tsit5())),
         }
         yield Job(

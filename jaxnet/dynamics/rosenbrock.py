@@ -29,8 +29,8 @@ _BEND = np.linalg.lstsq(
     [[1] * 4, [sum(row) for row in _EXPLICIT], [_GAMMA + sum(row) for row in _IMPLICIT]],
     [0, 0.5, 0],
 )[0]
-# A long sum is off by several units in its last place.
-_ROUNDINGS = 8
+# A sum over a population can be off by this many units in its last place.
+_ROUNDINGS = 32
 
 
 class _Parabola(diffrax.AbstractLocalInterpolation):
@@ -88,9 +88,7 @@ class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
             stages.append(matrix.solve(dt * slope + carried) - carried)
         move = _combined(_SOLUTION, stages)
         path = {"start": y0, "move": move, "bend": _combined(_BEND, stages)}
-        # Shorter steps would not cure the part of the error that is rounding.
-        error = jnp.abs(_combined(_SOLUTION - _EMBEDDED, stages)) - matrix.rounding(y0)
-        error = jnp.maximum(error, 0)
+        error = matrix.beyond_rounding(_combined(_SOLUTION - _EMBEDDED, stages), y0)
         return y0 + move, error, path, None, diffrax.RESULTS.successful
 
 
@@ -118,10 +116,17 @@ class _StandIn:
         amounts = (self.feedback * project(damped, self.modes)[..., None, :]).sum(axis=-1)
         return damped + _mixed(amounts, self.columns)
 
-    def rounding(self, states: Array) -> Array:
-        """How far rounding moves a step: large inputs along the modes cancel in the field."""
+    def beyond_rounding(self, error: Array, states: Array) -> Array:
+        """`error` without the part that shorter steps would not cure.
+
+        Large inputs along the modes cancel in the field, and their rounding moves each population
+        as one.
+        """
         sizes = _mixed(jnp.abs(project(states, self.modes)), jnp.abs(self.columns))
-        return _ROUNDINGS * jnp.finfo(states.dtype).eps * sizes
+        rounding = _ROUNDINGS * jnp.finfo(states.dtype).eps * sizes
+        most = project(rounding, jnp.abs(self.modes)) + jnp.finfo(states.dtype).tiny
+        shares = jnp.clip(project(error, self.modes) / most, -1, 1)
+        return error - rounding * _mixed(shares, jnp.sign(self.modes))
 
 
 def default_solver(net: Any) -> diffrax.AbstractSolver:

@@ -82,7 +82,14 @@ class EIMemory(RateNetwork):
     ) -> Array:
         """The state with this excitatory rate and overlap with one memory: (...) -> (..., N)."""
         given = {"rate": rate, "overlap": overlap, "inhibitory_rate": inhibitory_rate}
-        levels = (as_floats(name, value) for name, value in given.items())
+        levels = [as_floats(name, value) for name, value in given.items()]
+        shapes = [level.shape for level in levels]
+        try:
+            np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise InputError(
+                f"The shapes of {', '.join(given)} don't broadcast: {shapes}."
+            ) from None
         return _state(self._pattern(memory), *levels, size=self.size)
 
     def cue(self, amplitude: ArrayLike, memory: int = 0) -> Array:
@@ -107,7 +114,7 @@ class EIMemory(RateNetwork):
         count = len(self.patterns)
         if as_count("memory", memory, minimum=0) >= count:
             raise InputError(f"`memory` must be below the number stored, {count}, not {memory}.")
-        return self.patterns[memory]
+        return jax.lax.stop_gradient(self.patterns[memory])
 
 
 def ei_memory(
@@ -226,7 +233,8 @@ def _mean(rates: Array) -> Array:
 
 @jax.jit
 def _overlaps(patterns: Array, rates: Array) -> Array:
-    return project(rates, _readout(patterns))
+    # Patterns only name the memories, so `fit` must find no gradient in them.
+    return project(rates, _readout(jax.lax.stop_gradient(patterns)))
 
 
 @eqx.filter_jit

@@ -25,7 +25,7 @@ class EIFixedPoints(NamedTuple):
 
     @property
     def stable(self) -> Any:
-        return self.eigenvalues[..., 0].real < 0
+        return np.real(self.eigenvalues[..., 0]) < 0
 
 
 def ei_reduction(n: int, couplings: Any) -> tuple[float, float]:

@@ -62,6 +62,11 @@ def test_default_settings_follow_the_stiff_network_to_the_reference_state(dtype)
     np.testing.assert_allclose(run.states[:, -1], exact[:, 2], atol=3 * tolerance)
 
 
+def test_a_memory_too_weak_to_hold_fades_to_nothing():
+    net = jn.ei_memory(PATTERN, strength=4.0)
+    assert abs(net.overlaps(jn.simulate(net, net.state(0.1, 0.9), 1000.0).final)[0]) < 2e-6
+
+
 def test_the_three_levels_agree():
     reduced = jn.ei_memory(PATTERN, reduced=True)
     path = measures(reduced, jn.simulate(reduced, reduced.state(0.1, 0.3), 1000.0).states)
@@ -123,6 +128,7 @@ def test_fixed_points_are_the_mean_fields():
             lambda: jn.ei_memory(SMALL, reduced=True, couplings=jn.EICouplings(1, 2, 1, 1, 1, -1)),
             "fall silent",
         ),
+        (lambda: jn.ei_memory(SMALL).state(np.ones(2), np.ones(3)), "broadcast"),
         (lambda: jn.ei_memory(SMALL).cue(1.0, memory=1), "below the number stored"),
         (lambda: jn.ei_memory(SMALL).overlaps(np.zeros(100)), r"\(\.\.\., 200\)"),
     ],
@@ -130,3 +136,10 @@ def test_fixed_points_are_the_mean_fields():
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(jn.InputError, match=message):
         build()
+
+
+def test_a_step_that_is_unstable_only_while_the_memory_is_on_is_refused():
+    net = jn.ei_memory(PATTERN)
+    cues = jn.Pulse(net.cue(2.0), 20, 70) + jn.Pulse(net.cue(-8.0), 150, 200)
+    with pytest.raises(jn.SolveError, match="`dt` is too large"):
+        jn.simulate(net, net.state(), 300, cues, times=[140.0], dt=0.105, solver=diffrax.Euler())

@@ -56,7 +56,7 @@ def memory_branch(setting: Setting) -> Comparison:
 def fixed_point_stability(setting: Setting) -> Comparison:
     points, net = theory.EIMeanField().fixed_points(), jn.ei_memory(np.arange(50) < 5, reduced=True)
     measured = np.real(jn.spectrum(net, net.state(points.rate, points.overlap)))[:, 0]
-    return exact(points.overlap, points.eigenvalues[:, 0].real, _TAU * measured)
+    return exact(points.overlap, np.real(points.eigenvalues[:, 0]), _TAU * measured)
 
 
 @case(

@@ -46,7 +46,7 @@ def cosine_profile(setting: Setting) -> Comparison:
 )
 def cosine_eigenvalues(setting: Setting) -> Comparison:
     net, state = _settled(jn.cosine_ring, _closed_form_size(setting), *_COSINE)
-    predicted = np.sort(theory.cosine_bump(*_COSINE).eigenvalues.real)[::-1]
+    predicted = np.sort(np.real(theory.cosine_bump(*_COSINE).eigenvalues))[::-1]
     measured = np.take(np.real(jn.spectrum(net, state)), [1, -1])
     return exact([1, 2], predicted, measured, 2 * np.abs(_COSINE).sum() / net.size)
 
