@@ -11,16 +11,16 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.arnoldi import Mode, rightmost
 from jaxnet.analysis.batches import in_chunks
-from jaxnet.analysis.krylov import divide, epsilon, gmres, norm
+from jaxnet.analysis.krylov import divide, dot, epsilon, gmres, norm
 from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
-from jaxnet.analysis.pinning import relax, unrest
+from jaxnet.analysis.pinning import relax
 from jaxnet.analysis.spectra import spectrum
 from jaxnet.dynamics.stiffness import probe_like
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError, SolveError
 from jaxnet.results import Result
 
-_MOST_ITERATIONS = 50
+_FREE_ITERATIONS, _MOST_ITERATIONS = 40, 250
 
 
 class FixedPoints(Result):
@@ -129,20 +129,28 @@ def run_on(field: FlatField, rows: Array, steps: Array) -> Array:
 
 class _Iterate(NamedTuple):
     states: Array
+    speed: Array  # before the last step
+    is_bold: Array  # the kind of that step
     best: Array
-    excess: Array  # the best state's velocity, in units of its rounding floor
+    excess: Array  # the best state's speed, in units of its rounding floor
     floor: Array
-    stuck: Array
+    patience: Array  # bold steps left, once rounding is near
     iterations: Array
 
 
 @eqx.filter_jit
 def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
+    """Newton's method, with two kinds of step.
+
+    Off a slow manifold the slow eigenvalue means nothing, and an exact step would leap along it.
+    So cautious steps, loose and shifted, settle only the fast modes, and bold ones are exact.
+    Each kind goes on for as long as it halves the speed.
+    """
     field = field.ready(len(guesses))
     rate = field.rate(guesses)
 
     def finished(now: _Iterate) -> Array:
-        return (now.excess < 1) | now.stuck
+        return (now.excess < 1) | (now.patience <= 0)
 
     def iterate(now: _Iterate) -> _Iterate:
         velocity, jacobian, _ = field.linearised(now.states)
@@ -150,27 +158,37 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
         response = jacobian(speck)
         noise = field(now.states + 16 * speck) - velocity - 16 * response
         floor = jnp.minimum(norm(noise) + norm(response), 100 * rate * norm(speck))
-        excess = jnp.where(norm(velocity) == 0, 0, norm(velocity) / floor)
-        better = excess < now.excess
-        # Once rounding is near, failing to improve means that it has been reached.
-        at_floor = (now.excess < 8) & (2 * excess > now.excess)
+        speed = norm(velocity)
+        excess = jnp.where(speed == 0, 0, speed / floor)
+        better, is_bold = (
+            (excess < now.excess) & ~finished(now),
+            now.is_bold ^ (2 * speed > now.speed),
+        )
         now = _Iterate(
             now.states,
+            speed,
+            is_bold,
             jnp.where(better, now.states, now.best),
             jnp.where(better, excess, now.excess),
             jnp.where(better, floor, now.floor),
-            now.stuck | at_floor | ~jnp.isfinite(norm(velocity)),
+            jnp.where(jnp.isfinite(speed), now.patience - (is_bold & (excess < 8)), 0),
             now.iterations + 1,
         )
-        # A loose solve leaves a continuum's null direction alone, where an exact one would leap.
-        looseness = jnp.clip(unrest(velocity, now.states, rate) ** 0.5, 1e-3, 0.1)
-        tolerance = jnp.where(finished(now), jnp.inf, jnp.clip(0.5 / excess, looseness, 0.5))
-        step = gmres(jacobian, -velocity, tolerance)[0]
-        states, moved = _damped(field, now.states, step, velocity, rate)
-        return now._replace(states=states, stuck=now.stuck | ~moved)
+        shift = rate * jnp.where(is_bold, 100 * epsilon(), 0.05)
+        tolerance = jnp.clip(0.5 / excess, jnp.where(is_bold, 1e-3, 0.03), 0.5)
+        tolerance = jnp.where(finished(now), jnp.inf, tolerance)
+        step = gmres(lambda change: jacobian(change) - shift * change, -velocity, tolerance)[0]
+        # Newton's method can circle a dip in a slow flow for ever. Going downstream passes it.
+        is_circling = (now.iterations > _FREE_ITERATIONS) & (speed < 0.01 * rate * norm(now.states))
+        step *= jnp.where(is_circling & is_bold & (dot(step, velocity) < 0), -1, 1)
+        states, moved = _damped(field, now.states, step, velocity, rate, is_bold)
+        return now._replace(states=states, patience=jnp.where(is_bold & ~moved, 0, now.patience))
 
     unknown = jnp.full_like(least, jnp.inf)
-    start = _Iterate(guesses, guesses, unknown, unknown, unknown < 0, jnp.array(0))
+    patience = jnp.full(least.shape, 3)
+    start = _Iterate(
+        guesses, unknown, unknown < 0, guesses, unknown, unknown, patience, jnp.array(0)
+    )
     end = lax.while_loop(
         lambda now: ~finished(now).all() & (now.iterations < _MOST_ITERATIONS), iterate, start
     )
@@ -181,11 +199,11 @@ def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
 
 
 def _damped(
-    field: FlatField, states: Array, step: Array, velocity: Array, rate: Array
+    field: FlatField, states: Array, step: Array, velocity: Array, rate: Array, is_bold: Array
 ) -> tuple[Array, Array]:
     """Halve each step until it does no harm."""
-    # A small rise is allowed: a step along a curved slow manifold leaves it for a moment.
-    allowed = jnp.maximum(0.99 * norm(velocity), 0.01 * rate * norm(states))
+    # A small rise is allowed: a bold step along a curved slow manifold leaves it for a moment.
+    allowed = jnp.maximum(0.99 * norm(velocity), is_bold * 0.01 * rate * norm(states))
     reach = norm(states) + 1e3 * norm(velocity) / rate
     share = 2 * jnp.minimum(1, divide(reach, norm(step)))
 

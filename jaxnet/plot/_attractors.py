@@ -106,7 +106,7 @@ def fixed_points(points: "FixedPoints", ax: Axes | None = None) -> Axes:
     for name, style in _MARKS.items():
         if (chosen := points.stability == name).any():
             ax.plot(x[chosen], y[chosen], linestyle="", label=name, **style)
-    ax.legend(frameon=False)
+    ax.legend()
     return ax
 
 

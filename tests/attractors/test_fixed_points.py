@@ -29,6 +29,14 @@ def test_every_bump_of_a_ring_is_marginal(dtype):
     np.testing.assert_allclose(jn.decode_angle(points.states), ANGLES, atol=0.03)
 
 
+def test_a_barely_perturbed_ring_gives_all_its_points():
+    ring = jn.ring(128)
+    net = ring.perturbed(weights=0.1 / 128 * np.random.default_rng(1).normal(size=(128, 128)))
+    points = jn.fixed_points(net, jn.bump(ring, ANGLES))
+    in_order = points.stability[np.argsort(jn.decode_angle(points.states))]
+    assert len(in_order) == 8 and set(in_order[::2]) ^ set(in_order[1::2]) == {"stable", "unstable"}
+
+
 def test_a_neuron_exactly_at_threshold_does_not_decide_stability():
     net = jn.cosine_ring(128)
     points = jn.fixed_points(net, jn.bump(net, 2 * np.pi * np.arange(32) / 32))
