@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -5,6 +6,10 @@ import matplotlib
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Most of the tests' time is tracing, which makes many objects and notes where each came from.
+gc.set_threshold(200_000, 50, 100)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 matplotlib.use("Agg")
 settings.register_profile(

@@ -1,4 +1,4 @@
-"""The examples, the docstrings and the manual's code all run. Select them with `-m docs`."""
+"""The examples, the docstrings and the manual's code all run."""
 
 import doctest
 import importlib
@@ -29,21 +29,21 @@ def run(script, folder):
     assert finished.returncode == 0, finished.stderr
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_an_example_draws_its_figure(script, tmp_path):
     run(script, tmp_path)
     assert (tmp_path / f"{script.stem}.png").stat().st_size > 5000
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda path: path.stem)
 def test_the_code_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page), "utf-8")
     run("page.py", tmp_path)
 
 
-@pytest.mark.docs
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in MODULES if not name.endswith("__main__")])
 def test_docstrings_tell_the_truth(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

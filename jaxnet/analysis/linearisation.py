@@ -1,6 +1,7 @@
 """Any network as a vector field on rows of numbers, and its Jacobian."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from jaxtyping import Array, PyTree
 from jaxnet.analysis.krylov import Operator, epsilon
 from jaxnet.dynamics.stiffness import fastest_rate
 from jaxnet.dynamics.system import as_states, flatten_batch
-from jaxnet.errors import InputError
+from jaxnet.errors import InputError, SolveError
 from jaxnet.limits import require_memory
 from jaxnet.weights.prepared import prepared
 
@@ -100,6 +101,32 @@ def require_dense(field: FlatField, remedy: str) -> None:
     )
 
 
+def host_jacobian(field: FlatField, row: Array) -> Callable[..., np.ndarray]:
+    """The product with the Jacobian at one state, for SciPy: of columns, in float64."""
+    with jax.enable_x64(True):
+        field, row = in_float64((field, row))
+
+    def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
+        with jax.enable_x64(True):
+            vectors = jnp.asarray(columns.reshape(field.size, -1).T)
+            images = np.array(jacobian_products(field, row, vectors, transpose))
+        if not np.isfinite(images).all() and np.abs(columns).max() < 1e100:
+            raise SolveError("The Jacobian is not finite at this state.")
+        return images.T.reshape(columns.shape)
+
+    return product
+
+
+def in_float64(tree: Any) -> Any:
+    """`tree` with its real arrays widened. Call it with float64 enabled."""
+    return jax.tree.map(
+        lambda leaf: (
+            jnp.asarray(leaf, float) if getattr(leaf, "dtype", None) == np.float32 else leaf
+        ),
+        tree,
+    )
+
+
 @eqx.filter_jit
 def dense_jacobian(field: FlatField, row: Array) -> Array:
     """`J[i, j] = d velocity[i] / d row[j]` at one state, (size,)."""
@@ -126,7 +153,3 @@ def rate_near(field: FlatField, rows: Any) -> Array:
 def marginal_rate(fastest: Any) -> Any:
     """The growth rate below which a mode counts as neither growing nor decaying."""
     return max(1e-6, 200 * epsilon()) * fastest
-
-
-def without_gradients(tree: Any) -> Any:
-    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)

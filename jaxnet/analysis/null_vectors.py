@@ -11,9 +11,10 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.arnoldi import rightmost
 from jaxnet.analysis.krylov import Operator, combine, dot, epsilon, gmres, norm, solve, unit
-from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate, without_gradients
+from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
 from jaxnet.analysis.pinning import bordered, dual, pinned
 from jaxnet.checks import as_count, fail_if
+from jaxnet.dynamics.tracing import without_gradient
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.integrator import Integrator
@@ -134,7 +135,7 @@ def slow_modes(
 def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array, tuple[Array, ...]]:
     rows = field.pack(states)
     velocity, jacobian, transpose = field.ready(k * len(rows)).linearised(rows)
-    rough, values, rate = _leading_modes(without_gradients(field), lax.stop_gradient(rows), k)
+    rough, values, rate = _leading_modes(without_gradient(field), lax.stop_gradient(rows), k)
     gap = -values[k].real
 
     right, right_failed = slow_modes(jacobian, rough, rough, rate)

@@ -13,14 +13,14 @@ from jaxnet.analysis.arnoldi import rightmost
 from jaxnet.analysis.bumps import HIGHEST_HARMONIC, NO_BUMP, Layout, cue_states, layout_of
 from jaxnet.analysis.charts import Bumps, Points, Projection, Turned, even_angles, wrapped
 from jaxnet.analysis.krylov import Operator, combine, epsilon, norm, unit
-from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate, without_gradients
+from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
 from jaxnet.analysis.manifolds import Manifold, resting_coordinates
 from jaxnet.analysis.null_vectors import SLOWNESS
 from jaxnet.analysis.pinning import bordered, unrest
 from jaxnet.analysis.symmetry import grids_of, turned
 from jaxnet.checks import as_floats, as_number, fail_if
 from jaxnet.dynamics.stiffness import probe_like
-from jaxnet.dynamics.tracing import is_transformed
+from jaxnet.dynamics.tracing import is_transformed, without_gradient
 from jaxnet.errors import InputError, SolveError
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.rate import RateNetwork
@@ -159,7 +159,7 @@ def _lattice_points(chart: Bumps, cells: int, floor: float) -> tuple[tuple[Any, 
 
 @eqx.filter_jit
 def _survey(chart: Bumps, coordinates: Array) -> _Survey:
-    chart = without_gradients(chart)
+    chart = without_gradient(chart)
     points, failed = chart.points(coordinates)
     speeds, rate = points.flow.T[..., None], chart.field.rate(points.states)
     operator = bordered(chart.jacobian(points), points.tangents, points.left, 2 * rate)

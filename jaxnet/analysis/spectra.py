@@ -14,12 +14,12 @@ from jaxnet.analysis.linearisation import (
     FlatField,
     dense_jacobian,
     flat_field,
-    jacobian_products,
+    host_jacobian,
     require_dense,
 )
 from jaxnet.checks import as_count, fail_if
 from jaxnet.dynamics.tracing import is_transformed
-from jaxnet.errors import InputError, SolveError
+from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 
 HostOperator = Callable[[np.ndarray], np.ndarray]
@@ -59,24 +59,6 @@ def spectrum(net: Any, state: PyTree, k: int | None = None) -> Array:
         leading_modes(host_jacobian(field, row), field.size, count)[0] for row in field.pack(state)
     ]
     return jnp.asarray(np.reshape(values, (*field.batch(state), count)), complex)
-
-
-def host_jacobian(field: FlatField, row: Array) -> HostOperator:
-    """The product with the Jacobian at one state, for SciPy: (size,) -> (size,), in float64."""
-    with jax.enable_x64(True):
-        field, row = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf, float) if eqx.is_inexact_array(leaf) else leaf,
-            (field, row),
-        )
-
-    def product(vector: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):
-            image = np.asarray(jacobian_products(field, row, vector.reshape(1, -1)))
-        if not np.isfinite(image).all():
-            raise SolveError("The Jacobian is not finite at this state.")
-        return image.reshape(vector.shape)
-
-    return product
 
 
 def leading_modes(

@@ -1,5 +1,6 @@
-"""Which devices a run may spread its trials over."""
+"""Using the hardware: every device that is free, and the whole width of a CPU's vectors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -29,3 +30,19 @@ def spread_trials(states: PyTree, devices: tuple[Any, ...]) -> PyTree:
         return states
     sharding = NamedSharding(Mesh(devices, ("trials",)), PartitionSpec("trials"))
     return jax.lax.with_sharding_constraint(states, sharding)
+
+
+def with_wide_vectors(
+    jit: Callable[..., Any], **settings: Any
+) -> Callable[..., Callable[..., Any]]:
+    """`jit`, asking for 512-bit vectors, which XLA otherwise leaves half idle.
+
+    Only the outermost `jit` may ask, so inside a transformation this is the plain one.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        inner = jit(function, **settings)
+        outer = jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **settings)
+        return lambda *arguments: (inner if is_transformed() else outer)(*arguments)
+
+    return decorate

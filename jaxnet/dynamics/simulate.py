@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxnet.checks import as_floats, as_key, as_positive, fail_if, is_concrete
 from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
-from jaxnet.dynamics.devices import spread_trials, unclaimed_devices
+from jaxnet.dynamics.devices import spread_trials, unclaimed_devices, with_wide_vectors
 from jaxnet.dynamics.fixed import integrate_fixed
 from jaxnet.dynamics.inputs import as_inputs, edges_of
 from jaxnet.dynamics.noise import as_noise
@@ -149,7 +149,7 @@ def simulate(
     return _checked(run) if throw else run
 
 
-@eqx.filter_jit
+@with_wide_vectors(eqx.filter_jit)
 def _solve(
     problem: Problem,
     times: Array,

@@ -13,7 +13,8 @@ from jaxnet.errors import InputError
 from jaxnet.networks.gains import Gain, as_gain
 from jaxnet.weights.base import AbstractWeights
 from jaxnet.weights.circulant import Circulant
-from jaxnet.weights.matrices import Dense, Diagonal, Sparse, as_weights
+from jaxnet.weights.matrices import Dense, Diagonal, as_weights
+from jaxnet.weights.sparse import Sparse
 
 
 class ConductanceState(NamedTuple):

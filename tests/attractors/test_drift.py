@@ -58,6 +58,7 @@ def test_asymmetric_weights_need_the_true_left_vector(float64):
     np.testing.assert_allclose(jn.drift(manifold, 0.0, bias=into_i), -0.051238, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_rounding_does_not_decide_the_drift_where_neurons_sit_on_the_kink():
     manifold = jn.slow_manifold(jn.cosine_ring(128))
     on, past = (jn.drift(manifold, ANGLES + shift, bias=np.cos(GRID)) for shift in (0, 1e-3))
@@ -139,6 +140,7 @@ def test_the_integrator_is_a_line_in_eye_position():
         line.at(np.full(128, 3.0))
 
 
+@pytest.mark.slow
 def test_the_command_puts_theory_beside_simulation(tmp_path, capsys):
     assert main(["drift", "--size", "128", "--samples", "6", "--json", "--out", str(tmp_path)]) == 0
     (row,) = json.loads(capsys.readouterr().out)

@@ -73,6 +73,7 @@ def test_the_whole_spectrum_is_in_order():
     )
 
 
+@pytest.mark.slow
 def test_null_vectors_of_a_torus_match_the_dense_ones_and_need_k():
     net = jn.torus(20)
     state = jn.bump(net, [0.3, 1.0])

@@ -97,6 +97,7 @@ def test_a_fixed_step_past_the_stability_limit_is_refused():
     np.testing.assert_allclose(measures(net, final), [0.127849, 0.953164], atol=2e-5)
 
 
+@pytest.mark.slow
 def test_gradient_through_the_stiff_solver(float64):
     def overlap(strength):
         net = jn.ei_memory(SMALL, strength)

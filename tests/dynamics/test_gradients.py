@@ -62,6 +62,7 @@ def test_derivatives_at_an_exact_fixed_point_are_the_linear_response(transform, 
 
 
 @pytest.mark.parametrize("dt", [None, 0.01])
+@pytest.mark.slow
 def test_gradients_reach_the_timing_of_a_pulse(dt):
     def final(start):
         return jn.simulate(

@@ -53,6 +53,7 @@ def test_weights_remove_the_drift_and_the_report_matches_plain_numpy(target):
     assert len(jn.plot.tuning(tuned, log=True).lines) == 2
 
 
+@pytest.mark.slow
 def test_cells_remove_the_drift_and_leave_the_synapses_alone(target):
     net = jn.ring(N).perturbed(weights=NOISE)
     tuned = tune(net, target, "cells")
@@ -62,6 +63,7 @@ def test_cells_remove_the_drift_and_leave_the_synapses_alone(target):
     np.testing.assert_allclose(change, slope * (change * slope).sum() / (slope**2).sum(), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_pruned_ring_is_tuned_under_dales_law():
     ring, kept = jn.ei_ring(N // 2), np.random.default_rng(0).random((N, N)) < 0.8
     signs = np.repeat([1, -1], N // 2)
@@ -155,6 +157,7 @@ def test_bad_requests_are_refused(target, options, message):
         tune(**{"net": dense_ring(), "target": target} | options)
 
 
+@pytest.mark.slow
 def test_the_command_saves_a_tuned_network(tmp_path, capsys, target):
     assert main(["tune", "--size", str(N), "--out", str(tmp_path), "--json"]) == 0
     before = json.loads(capsys.readouterr().out)[0]
@@ -164,6 +167,7 @@ def test_the_command_saves_a_tuned_network(tmp_path, capsys, target):
     assert reopened < before["simulation"] / 1000 and (tmp_path / "tune.png").stat().st_size
 
 
+@pytest.mark.slow
 def test_each_map_holds_its_positions():
     net = jn.multi_ring(jax.random.key(0), N, 2)
     targets = [jn.slow_manifold(jn.single_map(net, index)) for index in range(2)]

@@ -8,9 +8,9 @@ from scipy.optimize import minimize
 
 from jaxnet.analysis.linear.operators import few_threads, largest_eigenvalue, random_start
 from jaxnet.analysis.linear.system import Complexes, LinearSystem, linearize
+from jaxnet.checks import as_entries
 from jaxnet.errors import InputError
 from jaxnet.results import Result
-from jaxnet.weights.matrices import as_entries
 
 
 class Pseudospectrum(Result):

@@ -14,14 +14,14 @@ from jaxnet.analysis.krylov import epsilon, solve
 from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
 from jaxnet.analysis.linear.system import DENSE_SIZE, linearize
-from jaxnet.checks import as_floats, as_positive, check_neurons, fail_if, is_concrete
+from jaxnet.checks import as_entries, as_floats, as_positive, check_neurons, fail_if, is_concrete
 from jaxnet.dynamics.inputs import as_inputs, has_function
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.linear import is_linear
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.weights.matrices import Dense, as_entries
+from jaxnet.weights.matrices import Dense
 
 
 def exact_solution(

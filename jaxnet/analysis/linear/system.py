@@ -4,11 +4,10 @@ All of it is computed on the host in float64, because JAX has no Schur form on a
 non-normal problems lose digits. What counts as zero still follows the working precision.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -18,7 +17,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from jaxnet.analysis.krylov import epsilon
 from jaxnet.analysis.linear.operators import largest_eigenvalue, random_start, slowest_by_decay
-from jaxnet.analysis.linearisation import flat_field, jacobian_products
+from jaxnet.analysis.linearisation import flat_field, host_jacobian, in_float64
 from jaxnet.analysis.spectra import leading_modes
 from jaxnet.checks import is_concrete
 from jaxnet.errors import InputError, SolveError, TooLargeError
@@ -219,26 +218,11 @@ def loops_of(matrix: Any) -> Any:
 
 
 def _jacobian(net: Any, state: Any) -> LinearOperator:
-    def widened(leaf: Any) -> Any:
-        return jnp.asarray(leaf, float) if getattr(leaf, "dtype", None) == np.float32 else leaf
-
     with jax.enable_x64(True):
-        field, state = flat_field("state", jax.tree.map(widened, net), state)
+        field, state = flat_field("state", in_float64(net), state)
         if field.batch(state):
             raise InputError(f"`state` must be one state, not a batch of {field.batch(state)}.")
-        row = field.pack(state)[0]
-
-    def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
-        with jax.enable_x64(True):
-            rows = jacobian_products(
-                field, row, jnp.asarray(columns.reshape(field.size, -1).T), transpose
-            )
-        if not np.isfinite(rows := np.array(rows)).all() and np.abs(columns).max() < 1e100:
-            raise SolveError("The Jacobian is not finite at this state.")
-        return rows.T
-
-    def transposed(columns: np.ndarray) -> np.ndarray:
-        return product(columns, transpose=True)
-
+        product = host_jacobian(field, field.pack(state)[0])
+    transposed = partial(product, transpose=True)
     operator: Any = LinearOperator
     return operator(2 * (field.size,), product, transposed, product, float, transposed)
