@@ -11,6 +11,7 @@ import numpy as np
 
 import jaxnet as jn
 from benchmarks.harness import Figure, Job, Rival
+from jaxnet.weights.products import full_precision
 
 Call = Callable[[], Any]
 
@@ -75,7 +76,9 @@ def conductances_by_hand(n: int, trials: int) -> Call:
     def run(weights: Any, reversal: Any, voltages: Any) -> Any:
         def step(_: Any, state: Any) -> Any:
             v, g = state
-            total, pull = (jnp.matmul(x, weights.T, precision="highest") for x in (g, g * reversal))
+            total, pull = (
+                jnp.matmul(x, weights.T, precision=full_precision()) for x in (g, g * reversal)
+            )
             opening = jax.nn.sigmoid((v + 50) / 5)
             return v + 0.05 * (-45 - v + pull - total * v), g + 0.1 * (opening - g)
 

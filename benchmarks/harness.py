@@ -79,6 +79,17 @@ def time_call(call: Callable[[], Any], *, budget_seconds: float = 1.0) -> Timing
     return Timing(answer, first, min(warm), peak())
 
 
+def time_calls(calls: list[Callable[[], Any]]) -> list[Timing]:
+    """Time rivals in alternating rounds, so that a busy moment can't fall on one of them alone."""
+    timings = list(map(time_call, calls))
+    for _ in range(10 if len(calls) > 1 else 0):
+        for index, timing in enumerate(timings):
+            if timing.warm_seconds < 0.7:
+                best = min(timing.warm_seconds, _timed(calls[index])[1])
+                timings[index] = dataclasses.replace(timing, warm_seconds=best)
+    return timings
+
+
 def disagreement(answer: Any, other: Any) -> float:
     """The largest difference between two answers, relative to the first one's largest entry."""
     answer, other = np.asarray(answer, float), np.asarray(other, float)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import psutil
 
-from benchmarks.harness import ON_GPU, Figure, Job, Timing, disagreement, is_available, time_call
+from benchmarks.harness import ON_GPU, Figure, Job, Timing, disagreement, is_available, time_calls
 from benchmarks.report import Row, as_lines
 
 
@@ -33,12 +33,12 @@ def measure(case: Job | Figure) -> Row:
             "met": met,
         }
 
-    ours, rivals = time_call(case.prepare()), []
-    for name, rival in case.rivals.items():
-        if not is_available(rival):
-            print(f"Skipping {name}: `pip install '.[peers]'` brings it.", file=sys.stderr)
-            continue
-        theirs = time_call(rival.prepare())
+    present = {name: rival for name, rival in case.rivals.items() if is_available(rival)}
+    for name in case.rivals.keys() - present.keys():
+        print(f"Skipping {name}: `pip install '.[peers]'` brings it.", file=sys.stderr)
+    ours, *others = time_calls([entrant.prepare() for entrant in (case, *present.values())])
+    rivals = []
+    for (name, rival), theirs in zip(present.items(), others, strict=True):
         error = disagreement(ours.answer, theirs.answer)
         if not error <= case.tolerance:
             raise RuntimeError(f"{case.name}: {name} gives another answer, off by {error:.1e}.")

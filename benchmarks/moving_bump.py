@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 import jaxnet as jn
+from jaxnet.weights.products import full_precision
 
 SIZE, STEPS, DT, HARMONICS = 1024, 1000, 0.1, 12
 ANGLES = np.arange(SIZE, dtype=np.float32) * np.float32(2 * np.pi / SIZE)
@@ -51,7 +52,7 @@ def _euler_step(voltages: Array, centres: Array, wrap: Callable[[Array], Array])
     weighted = np.float32(spectrum[np.abs(numbers), None] * modes)
     rates = voltages**2 / (1 + 8.1 * jnp.sum(voltages**2, axis=-1, keepdims=True))
     recurrent = jnp.matmul(
-        jnp.matmul(rates, modes.T, precision="highest"), weighted, precision="highest"
+        jnp.matmul(rates, modes.T, precision=full_precision()), weighted, precision=full_precision()
     )
     cue = 10 * jnp.exp(-(wrap(ANGLES - centres[:, None]) ** 2))
     return voltages + DT * (recurrent + cue - voltages)
@@ -117,7 +118,7 @@ def with_canns(trials: int) -> Final:
         return voltages
 
     def final(speeds: Array) -> Array:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision(full_precision()):
             return jax.vmap(trial)(starts_for(trials), speeds)
 
     return final

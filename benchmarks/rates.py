@@ -16,6 +16,7 @@ from jaxtyping import Array
 import jaxnet as jn
 from benchmarks import moving_bump
 from benchmarks.harness import ON_GPU, Figure, Job, Rival
+from jaxnet.weights.products import full_precision
 
 DT = 0.1
 Call = Callable[[], Any]
@@ -94,7 +95,7 @@ def by_matrix(net: jn.RateNetwork, trials: int, steps: int) -> Call:
         net,
         trials,
         steps,
-        lambda w, r: jnp.matmul(r, w, precision="highest"),
+        lambda w, r: jnp.matmul(r, w, precision=full_precision()),
         net.weights.as_matrix().T,
     )
 
@@ -125,13 +126,12 @@ def adaptive_jobs(size: int, trials: int) -> Job:
         @jax.jit
         def run(start: Array, spectrum: Array) -> Array:
             return diffrax.diffeqsolve(
-                diffrax.ODETerm(lambda _, rates, spectrum: field(jnp, rates, spectrum)),
+                diffrax.ODETerm(lambda _, rates, __: field(jnp, rates, spectrum)),
                 diffrax.Tsit5(),
                 0,
                 20,
                 None,
                 start,
-                spectrum,
                 saveat=diffrax.SaveAt(ts=jnp.linspace(0, 20, 101)),
                 stepsize_controller=diffrax.PIDController(rtol=1e-6, atol=1e-7),
             ).ys.swapaxes(0, 1)

@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from jaxnet.analysis.krylov import Operator, epsilon, norm, unit
 from jaxnet.dynamics.stiffness import probe_like
+from jaxnet.weights.products import full_precision
 
 _MOST_RESTARTS = 200
 
@@ -46,7 +47,7 @@ def rightmost(
         spacing = (value - values[:, min(1, size - 1)]).real
         residual = jnp.abs(hessenberg[:, -1, -1] * mixture[:, -1]) * (depth < size)
         allowed = tolerance * jnp.maximum(jnp.abs(value.real), spacing) + 30 * epsilon() * radius
-        vector = jnp.einsum("bj,bjn->bn", mixture.real, basis[:, :-1], precision="highest")
+        vector = jnp.einsum("bj,bjn->bn", mixture.real, basis[:, :-1], precision=full_precision())
         return Mode(value, unit(vector), radius, frequency, residual <= allowed), count + 1
 
     def unfinished(carry: tuple[Mode, Array]) -> Array:
@@ -68,8 +69,8 @@ def _arnoldi(operator: Operator, start: Array, probes: Array, depth: int) -> tup
 
         def project_out(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             image, removed, speck, _ = carry
-            overlaps = jnp.einsum("bjn,bn->bj", basis, image, precision="highest")
-            rest = image - jnp.einsum("bj,bjn->bn", overlaps, basis, precision="highest")
+            overlaps = jnp.einsum("bjn,bn->bj", basis, image, precision=full_precision())
+            rest = image - jnp.einsum("bj,bjn->bn", overlaps, basis, precision=full_precision())
             # What is left after much has cancelled is not yet orthogonal.
             again = (jnp.any(norm(rest) < 0.7 * norm(image)) | speck.any()) & (index + 1 < size)
             return rest + speck, removed + overlaps, jnp.zeros_like(speck), again

@@ -16,6 +16,7 @@ from jaxnet.analysis.krylov import Operator, combine, divide, dot, epsilon, solv
 from jaxnet.analysis.linearisation import FlatField
 from jaxnet.analysis.pinning import bordered, dual
 from jaxnet.analysis.symmetry import turned, turning
+from jaxnet.weights.products import full_precision
 
 
 class Points(NamedTuple):
@@ -149,7 +150,7 @@ class Curve(AbstractChart):
         nodes = self.nodes.states
         # Centring keeps a large common offset from drowning the distances in rounding.
         centred, centre = nodes - nodes.mean(axis=0), nodes.mean(axis=0)
-        overlaps = jnp.matmul(rows - centre, centred.T, precision="highest")
+        overlaps = jnp.matmul(rows - centre, centred.T, precision=full_precision())
         nearest = jnp.argmax(2 * overlaps - dot(centred, centred).T, axis=1)
 
         def slide(coordinates: Array, _: None) -> tuple[Array, None]:

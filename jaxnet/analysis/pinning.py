@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxnet.analysis.krylov import Operator, combine, divide, dot, epsilon, norm, solve
+from jaxnet.weights.products import full_precision
 
 Flow = Callable[[Array], Array]
 
@@ -21,8 +22,8 @@ def dual(gauges: Array, tangents: Array) -> Array:
     """The combinations of `gauges` that read 1 on their own tangent and 0 on the others."""
     if len(gauges) == 1:
         return divide(gauges, dot(gauges, tangents))
-    overlaps = jnp.einsum("ibn,jbn->bij", gauges, tangents, precision="highest")
-    return jnp.einsum("bij,jbn->ibn", jnp.linalg.inv(overlaps), gauges, precision="highest")
+    overlaps = jnp.einsum("ibn,jbn->bij", gauges, tangents, precision=full_precision())
+    return jnp.einsum("bij,jbn->ibn", jnp.linalg.inv(overlaps), gauges, precision=full_precision())
 
 
 def pinned(velocity: Array, offset: Array, tangents: Array, gauges: Array, rate: Array) -> Array:

@@ -13,8 +13,13 @@ _FEW_MODES = 5
 _SUMMED_AT_ONCE = 256
 
 
+def full_precision() -> str | None:
+    """A CPU's products are always in full precision, and asking for it picks slower code."""
+    return None if jax.default_backend() == "cpu" else "highest"
+
+
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
-    return jnp.matmul(a, b, precision="highest")
+    return jnp.matmul(a, b, precision=full_precision())
 
 
 def project(rates: Array, modes: Array) -> Array:
@@ -30,7 +35,7 @@ def project(rates: Array, modes: Array) -> Array:
         "...pn,rpn->p...r",
         rates[..., :whole].reshape(*batch, -1, _SUMMED_AT_ONCE),
         modes[:, :whole].reshape(len(modes), -1, _SUMMED_AT_ONCE),
-        precision="highest",
+        precision=full_precision(),
     )
     return parts.sum(axis=0) + _multiply(rates[..., whole:], modes[:, whole:])
 
@@ -61,9 +66,13 @@ def dense_product(matrix: Array, trials: int) -> Product:
 
 
 def _multiply(rates: Array, matrix: Array) -> Array:
-    if rates.size and rates.size == rates.shape[-1]:  # XLA has a faster way with a lone vector
-        return matmul(matrix, rates.ravel()).reshape(*rates.shape[:-1], -1)
-    return jnp.einsum("...j,ij->...i", rates, matrix, precision="highest")
+    if rates.ndim > 1 and 0 < rates.size == rates.shape[-1]:
+        # A CPU is faster with a true vector, unless XLA fuses the reshape into the product.
+        vector = lax.optimization_barrier(rates.ravel())
+        return lax.optimization_barrier(matmul(matrix, vector)).reshape(*rates.shape[:-1], -1)
+    if rates.ndim == 1:
+        return matmul(matrix, rates)
+    return jnp.einsum("...j,ij->...i", rates, matrix, precision=full_precision())
 
 
 def product_from_halves(matrix: Array) -> Product:

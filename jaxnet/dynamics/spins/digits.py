@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int8, Int32
 
+from jaxnet.weights.products import full_precision
+
 SATURATION = 2**30  # leaves int32 room for the changes made within one block
 
 
@@ -21,7 +23,7 @@ def contract(left: Array, right: Array, axis: int = 1) -> Array:
         left.reshape(-1, left.shape[-1]),
         right,
         (((1,), (axis,)), ((), ())),
-        precision="highest" if left.dtype.itemsize > 2 else None,
+        precision=full_precision() if left.dtype.itemsize > 2 else None,
         preferred_element_type=jnp.promote_types(
             left.dtype, jnp.float32 if floating else jnp.int32
         ),
