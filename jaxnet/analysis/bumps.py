@@ -18,7 +18,7 @@ from jaxnet.limits import require_memory
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.prepared import prepared
-from jaxnet.weights.products import matmul
+from jaxnet.weights.products import project
 
 # Following finer ripples of a travelling bump would take ever shorter steps.
 HIGHEST_HARMONIC = 64
@@ -230,7 +230,7 @@ def _population_vector(states: Array, positions: Array | None) -> tuple[Array, A
     size = states.shape[-1]
     angles = jnp.arange(size) * (2 * np.pi / size) if positions is None else positions
     waves = jnp.stack([jnp.cos(angles), jnp.sin(angles)])
-    vector = matmul(states, waves.reshape(-1, size).T).reshape(states.shape[:-1] + waves.shape[:-1])
+    vector = project(states, waves.reshape(-1, size)).reshape(states.shape[:-1] + waves.shape[:-1])
     x, y = jnp.moveaxis(vector, states.ndim - 1, 0)
     return x, y
 

@@ -41,13 +41,14 @@ def integrate_adaptively(
     watched = field if explicit and adjoint is not None else None
     controller = BatchController(tolerance, timescale / 10, longest, watched, differentiated)
     controller = without_gradient(controller)
-    edges = [edge.ravel() for edge in edges_of(system.inputs)]
-    if edges:
-        controller = diffrax.ClipStepSizeController(controller, jump_ts=jnp.concatenate(edges))
+    jumps = [edge.ravel() for edge in edges_of(system.inputs)]
+    edges = jnp.sort(jnp.concatenate(jumps)) if jumps else None
+    if jumps:
+        controller = diffrax.ClipStepSizeController(controller, jump_ts=edges)
 
     saves = diffrax.SubSaveAt(ts=times, fn=lambda _, states, __: system.record(states))
     solution = diffrax.diffeqsolve(
-        terms_for(solver, field),
+        terms_for(solver, field, edges),
         solver,
         jnp.zeros_like(duration),
         duration,
@@ -56,13 +57,13 @@ def integrate_adaptively(
         saveat=diffrax.SaveAt(subs=[saves, diffrax.SubSaveAt(t1=True)], controller_state=True),
         stepsize_controller=controller,
         adjoint=adjoint or diffrax.ForwardMode(),
-        max_steps=MAX_STEPS + 10 * sum(map(len, edges)),
+        max_steps=MAX_STEPS + 10 * sum(map(len, jumps)),
         throw=False,
     )
     assert solution.ys is not None
     recorded, final = solution.ys
     progress: Any = solution.controller_state
-    status = (progress.inner_state if edges else progress).status
+    status = (progress.inner_state if jumps else progress).status
     unfinished = (solution.result != diffrax.RESULTS.successful) & (status == Status.OK)
     return (
         jax.tree.map(lambda part: jnp.moveaxis(part, 0, 1), recorded),

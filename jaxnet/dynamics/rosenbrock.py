@@ -77,7 +77,7 @@ class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: None, made_jump: Any
     ) -> tuple[Any, Any, Any, None, Any]:
-        dt = t1 - t0
+        dt = terms.contr(t0, t1)
         matrix = _StandIn(self, lambda y: terms.vf(t0, y, args), y0, _GAMMA * dt)
         stages: list[Array] = []
         for explicit, implicit in zip(_EXPLICIT, _IMPLICIT, strict=True):

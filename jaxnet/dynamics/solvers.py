@@ -40,8 +40,11 @@ def is_explicit(solver: diffrax.AbstractSolver) -> bool:
     return isinstance(solver, diffrax.Euler | diffrax.AbstractERK) or _is_stochastic(solver)
 
 
-def terms_for(solver: diffrax.AbstractSolver, field: Field) -> diffrax.AbstractTerm:
-    term = diffrax.ODETerm(lambda time, state, _: field(jnp.asarray(time), state))
+def terms_for(
+    solver: diffrax.AbstractSolver, field: Field, edges: Array | None = None
+) -> diffrax.AbstractTerm:
+    """`field` as `solver` takes it. `edges` are the sorted times at which it jumps."""
+    term = _Seamless(lambda time, state, _: field(jnp.asarray(time), state), edges)
     if get_origin(solver.term_structure) is not diffrax.MultiTerm:
         return term
     # An implicit-explicit solver gets the whole field as its implicit part.
@@ -82,6 +85,27 @@ def take_step(
 
 def max_norm(tree: PyTree) -> Array:
     return jnp.stack([jnp.abs(part).max() for part in jax.tree.leaves(tree)]).max()
+
+
+class _Seamless(diffrax.ODETerm):
+    """Gives back the time that diffrax skips at a jump.
+
+    It stops one float short of an edge and resumes one float past it. Over the many edges of a
+    sampled input, that would lose a thousandth of a float32 run.
+    """
+
+    edges: Array | None
+
+    def contr(self, t0: Any, t1: Any, **kwargs: Any) -> Any:
+        return self._snapped(t1) - self._snapped(t0)
+
+    def _snapped(self, time: Array) -> Array:
+        if self.edges is None:
+            return time
+        reach = 2 * jnp.finfo(self.edges.dtype).eps * time
+        place = jnp.searchsorted(self.edges, time - reach, method="scan_unrolled")
+        gap = jax.lax.stop_gradient(self.edges.at[place].get(mode="clip") - time)
+        return time + jnp.where(jnp.abs(gap) <= reach, gap, 0)
 
 
 class _Increments(diffrax.AbstractBrownianPath):

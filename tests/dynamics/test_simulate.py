@@ -128,6 +128,19 @@ def test_no_pulse_or_sample_is_stepped_over(dt):
     )
 
 
+def test_no_time_is_lost_at_the_edges_of_many_samples():
+    recorded = jn.Sampled(500 + np.arange(2000) / 64, np.ones((2000, 1)))
+    assert float(jn.simulate(linear(1.0), [0.0], 532, recorded).final[0]) == pytest.approx(
+        32, rel=2e-5
+    )
+
+
+def test_a_million_neurons_hold_their_angle():
+    net = jn.ring(10**6)
+    run = jn.simulate(net, jn.cue(net, 1.0), 1, times=[1], observe=jn.decode_angle, dt=0.25)
+    assert float(run.states[0]) == pytest.approx(1, abs=1e-5)
+
+
 def test_a_brief_jump_in_a_function_is_found():
     run = jn.simulate(linear(1.0), [0.0], 100, lambda t: jnp.where((t > 50) & (t < 50.1), 10.0, 0))
     assert run.final[0] == pytest.approx(1, abs=1e-3)
