@@ -157,7 +157,10 @@ def adaptive_jobs(size: int, trials: int) -> Job:
 
     rivals = {"diffrax with FFT": Rival(by_diffrax), "SciPy with FFT": Rival(by_scipy)}
     return Job(
-        f"Ring with default steps and saves, N {size}, {trials} trials, 20 tau", ours, rivals, 1e-4
+        f"Ring with default steps and saves, N {size}, batch of {trials}, 20 tau",
+        ours,
+        rivals,
+        1e-4,
     )
 
 
@@ -172,7 +175,7 @@ def ring_job(
     **targets: float,
 ) -> Job:
     return Job(
-        f"{name}, N {size:,}, {trials:,} trials, {steps} Euler steps" + ", 101 saves" * saves,
+        f"{name}, N {size:,}, batch of {trials:,}, {steps} Euler steps" + ", 101 saves" * saves,
         lambda: by_euler(build(size), trials, steps, saves=saves),
         {
             "plain JAX, FFT": Rival(
@@ -185,7 +188,7 @@ def ring_job(
 
 def dense_job(size: int, trials: int, steps: int, **targets: float) -> Job:
     return Job(
-        f"Dense network, N {size}, {trials} trials, {steps} Euler steps",
+        f"Dense network, N {size}, batch of {trials}, {steps} Euler steps",
         lambda: by_euler(dense_network(size), trials, steps),
         {"plain JAX": Rival(lambda: by_matrix(dense_network(size), trials, steps), **targets)},
         1e-5,
@@ -194,7 +197,7 @@ def dense_job(size: int, trials: int, steps: int, **targets: float) -> Job:
 
 def sparse_job(size: int, trials: int, steps: int) -> Job:
     return Job(
-        f"Sparse network, N {size:,}, 50 inputs each, {trials} trials, {steps} Euler steps",
+        f"Sparse network, N {size:,}, 50 inputs each, batch of {trials}, {steps} Euler steps",
         lambda: by_euler(jn.RateNetwork(sparse_matrix(size, 50), jnp.tanh, 0.5), trials, steps),
         {"SciPy": Rival(lambda: by_scipy_sparse(sparse_matrix(size, 50), trials, steps))},
         1e-5,
@@ -215,7 +218,7 @@ def bump_job(trials: int, *, gradient: bool, must: float, goal: float, **options
     ours = partial(moving_bump.with_jaxnet, **options)
     what = "Gradient of a ring" if gradient else "Ring"
     return Job(
-        f"{what} following a cue, N 1024, {trials} trials, 1000 Euler steps"
+        f"{what} following a cue, N 1024, batch of {trials}, 1000 Euler steps"
         + ", fused" * bool(options),
         lambda: call(ours) if gradient else partial(ours(trials), speeds),
         {
@@ -270,7 +273,7 @@ def jobs(full: bool) -> Iterator[Job | Figure]:
     yield adaptive_jobs(501, 100)
     for name, noise in (("additive", 0.02), ("Poisson", jn.Poisson(50))):
         yield Job(
-            f"Ring with {name} noise, N 500, 200 trials, 200 Euler steps",
+            f"Ring with {name} noise, N 500, batch of 200, 200 Euler steps",
             lambda noise=noise: by_euler(
                 jn.ring(500), 200, 200, noise=noise, key=jax.random.key(0)
             ),

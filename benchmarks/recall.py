@@ -113,7 +113,7 @@ def large(full: bool) -> Iterator[Job]:
 
     for update in ("parallel", "sequential", "random")[: 3 if full else 2]:
         yield Job(
-            f"Recall, {update} order, N {size}, load {load}, {trials} cues, {sweeps} sweep(s)",
+            f"Recall, {update} order, N {size}, load {load}, {trials} cues, sweeps: {sweeps}",
             partial(prepare, update),
             within_seconds=seconds if update == "parallel" else None,
             within_bytes=room,

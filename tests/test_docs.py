@@ -17,6 +17,7 @@ import jaxnet as jn
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DATA_FILES = {"fly_compass": ["connectivity_matrix_drosophila_janelia.npy"]}
 MODULES = [module.name for module in pkgutil.walk_packages(jn.__path__, "jaxnet.")]
 
 
@@ -24,15 +25,17 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
-def run(script, folder):
-    finished = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+def run(script, folder, *arguments):
+    command = [sys.executable, script, *arguments]
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_an_example_draws_its_figure(script, tmp_path):
-    run(script, tmp_path)
+def test_an_example_draws_its_figure(script, tmp_path, request):
+    files = DATA_FILES.get(script.stem, [])
+    run(script, tmp_path, *(request.getfixturevalue("published") / name for name in files))
     assert (tmp_path / f"{script.stem}.png").stat().st_size > 5000
 
 
