@@ -172,11 +172,14 @@ def ring_job(
     steps: int,
     *,
     saves: bool = False,
+    fused: bool = False,
     **targets: float,
 ) -> Job:
     return Job(
-        f"{name}, N {size:,}, batch of {trials:,}, {steps} Euler steps" + ", 101 saves" * saves,
-        lambda: by_euler(build(size), trials, steps, saves=saves),
+        f"{name}, N {size:,}, batch of {trials:,}, {steps} Euler steps"
+        + ", 101 saves" * saves
+        + ", fused" * fused,
+        lambda: by_euler(build(size), trials, steps, saves=saves, fused=fused),
         {
             "plain JAX, FFT": Rival(
                 lambda: by_fft(build(size), trials, steps, saves=saves), **targets
@@ -247,9 +250,11 @@ def gradient_memory_ratio(trials: int) -> float:
 def jobs(full: bool) -> Iterator[Job | Figure]:
     trials = 1024 if ON_GPU else 64
     if ON_GPU:
-        yield ring_job("Cosine ring", jn.cosine_ring, 4096, trials, 1000, must=4, goal=12)
         yield dense_job(4096, trials, 200, must=3, goal=4)
         for options in ({}, {"fused": True}):
+            yield ring_job(
+                "Cosine ring", jn.cosine_ring, 4096, trials, 1000, must=4, goal=12, **options
+            )
             yield bump_job(2, gradient=False, must=3, goal=10, **options)
             yield bump_job(trials, gradient=False, must=3, goal=5, **options)
     else:

@@ -43,6 +43,11 @@ def with_wide_vectors(
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         inner = jit(function, **settings)
         outer = jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **settings)
-        return lambda *arguments: (inner if is_transformed() else outer)(*arguments)
+
+        def call(*arguments: Any) -> Any:
+            may_ask = jax.default_backend() == "cpu" and not is_transformed()
+            return (outer if may_ask else inner)(*arguments)
+
+        return call
 
     return decorate

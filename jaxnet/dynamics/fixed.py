@@ -50,11 +50,8 @@ class _Stepper(eqx.Module):
         stretch = schedule.stretch_of(end - 1)
         first, after = schedule.first_steps[stretch], schedule.first_steps[stretch + 1]
         at_edge = (end == after) & (after - first > _STEPS_PER_CHECK // 5)
-        due = (
-            at_edge
-            | (end == schedule.total)
-            | (end // _STEPS_PER_CHECK > start // _STEPS_PER_CHECK)
-        )
+        overdue = end // _STEPS_PER_CHECK > start // _STEPS_PER_CHECK
+        due = at_edge | overdue | (end == schedule.total)
         clock = schedule.clock(end - 1, stretch)
         return lax.cond(due, lambda: self.too_coarse(states, clock), lambda: _none_of(states))
 
@@ -83,11 +80,10 @@ def integrate_fixed(
         return take_step(solver, field, states, clock.dt, force)
 
     def too_coarse(states: PyTree, clock: Clock) -> Array:
-        def quiet_step(states: PyTree, dt: Array) -> PyTree:
-            return take_step(
-                solver, lambda _, y: system.field(clock.time, clock.held, y), states, dt
-            )
+        def frozen(_: Array, states: PyTree) -> PyTree:
+            return system.field(clock.time, clock.held, states)
 
+        quiet_step = functools.partial(take_step, solver, frozen)
         return is_too_coarse(quiet_step, lax.stop_gradient(states), clock.dt)
 
     clock = schedule.clock_at(schedule.total)
@@ -219,18 +215,17 @@ def _run_by_chunks(
     def step(states: PyTree, turn: tuple[Clock, Array]) -> tuple[PyTree, None]:
         clock, real = turn
         moved = stepper.step(states, clock)
-        return jax.tree.map(
-            functools.partial(jnp.where, real), moved, states
-        ) if chunks.padded else moved, None
+        if chunks.padded:
+            moved = jax.tree.map(functools.partial(jnp.where, real), moved, states)
+        return moved, None
 
     def chunk(states: PyTree, span: tuple[Array, Array, Array | None]) -> tuple[PyTree, PyTree]:
         start, length, offset = span
         within = jnp.arange(chunks.longest, dtype=jnp.int32)
         turns = stepper.schedule.clock_at(start + within), within < length
         unroll = _STEPS_PER_GPU_TURN // 2 if jax.default_backend() == "gpu" else 1
-        return lax.scan(step, states, turns, unroll=unroll)[0], stepper.record(
-            states, start, offset
-        )
+        seen = stepper.record(states, start, offset)
+        return lax.scan(step, states, turns, unroll=unroll)[0], seen
 
     def group(states: PyTree, spans: Any) -> tuple[PyTree, PyTree]:
         states, seen = lax.scan(chunk, states, spans)

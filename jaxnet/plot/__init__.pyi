@@ -22,6 +22,7 @@ from ._memory import sparse_capacity as sparse_capacity
 from ._recall import animate_recall as animate_recall
 from ._recall import images as images
 from ._recall import recall as recall
+from ._runs import traces as traces
 from ._tuning import losses as losses
 from ._tuning import tuning as tuning
 from ._validation import validation as validation

@@ -2,6 +2,14 @@ import os
 import subprocess
 import sys
 
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxnet as jn
+
 SCRIPT = """
 import jax, numpy as np, jaxnet as jn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -27,3 +35,25 @@ np.testing.assert_allclose(final(jax.device_put(matrix, by_neurons), starts[:4])
 def test_trials_or_neurons_spread_over_devices_with_the_same_numbers():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     subprocess.run([sys.executable, "-c", SCRIPT], env=environment, check=True)
+
+
+@pytest.mark.slow
+def test_the_code_chosen_for_a_gpu_gives_the_cpus_states_and_gradients(monkeypatch):
+    rng = np.random.default_rng(0)
+    net = jn.cosine_ring(1024).perturbed(weights=rng.normal(size=(1024, 1024)) / 100)
+    starts = rng.random((64, 1024))
+
+    def results():
+        def final(starts):
+            return jn.simulate(net, starts, 1.3, dt=0.1, times=[1.3], solver=diffrax.Euler()).final
+
+        jax.clear_caches()
+        return final(starts), jax.grad(lambda s: jnp.square(final(s)).sum())(starts)
+
+    expected = results()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    got = results()
+    jax.clear_caches()
+    for ours, plain in zip(got, expected, strict=True):
+        assert 0 < np.linalg.norm(ours - plain) < 1e-3 * np.linalg.norm(plain)
+    np.testing.assert_allclose(got[0], expected[0], atol=1e-5)

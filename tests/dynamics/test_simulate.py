@@ -1,3 +1,5 @@
+import gc
+
 import diffrax
 import equinox as eqx
 import jax
@@ -196,18 +198,21 @@ def test_a_users_module_may_have_pytrees_for_state_and_input():
     assert run.final["v"].shape == (2, 1)
 
 
-def test_new_values_and_new_lambdas_never_recompile(compilations):
+def test_new_values_and_new_lambdas_never_recompile_or_leak(compilations):
     def run(value):
         drive = jn.Pulse([value], start=value / 7, stop=value) + (lambda t: jax.nn.relu(value * t))
         net = linear(1.0, bias=value)
         return jn.simulate(net, [0.0], value, drive, observe=lambda y: value * y, dt=0.013).states
 
     run(1.0)
-    before = compilations()
-    for value in np.linspace(1.5, 3, 20).tolist():
+    gc.collect()
+    before, arrays = compilations(), len(jax.live_arrays())
+    for value in np.linspace(1.5, 3, 100).tolist():
         expected = value * (value**2 * 13 / 7 + value**3 / 2)
         assert np.asarray(run(value))[-1, 0] == pytest.approx(expected, rel=1e-4)
+    gc.collect()
     assert compilations() == before > 0
+    assert len(jax.live_arrays()) <= arrays
 
 
 def test_a_function_that_reads_a_changed_variable_is_not_stale():

@@ -19,48 +19,12 @@ from jaxtyping import Array
 from jaxnet.dynamics.schedule import Clock
 from jaxnet.dynamics.tracing import Traced
 
-_ELEMENTWISE = frozenset(
-    [
-        "abs",
-        "add",
-        "add_any",
-        "and",
-        "atan2",
-        "clamp",
-        "convert_element_type",
-        "cos",
-        "div",
-        "eq",
-        "erf",
-        "exp",
-        "exp2",
-        "ge",
-        "gt",
-        "integer_pow",
-        "le",
-        "log",
-        "logistic",
-        "lt",
-        "max",
-        "min",
-        "mul",
-        "ne",
-        "neg",
-        "not",
-        "or",
-        "rem",
-        "round",
-        "rsqrt",
-        "select_n",
-        "sign",
-        "sin",
-        "sqrt",
-        "square",
-        "sub",
-        "tanh",
-        "xor",
-    ]
-)
+_ELEMENTWISE = {
+    *("abs", "add", "add_any", "clamp", "div", "max", "min", "mul", "neg", "rem", "round", "sub"),
+    *("atan2", "cos", "erf", "exp", "exp2", "log", "logistic", "sin", "tanh"),
+    *("convert_element_type", "integer_pow", "rsqrt", "select_n", "sign", "sqrt", "square"),
+    *("and", "eq", "ge", "gt", "le", "lt", "ne", "not", "or", "xor"),
+}
 _PRODUCTS = ("thin_product", "harmonic_product")
 # Past this rank, one sum over neurons for each mode is no faster than XLA.
 _MOST_SUMMED_MODES = 8
@@ -159,14 +123,11 @@ class TrialProgram:
             self.harmonics.append(series[0] - 1j * series[1])
             return Operation("harmonics", len(self.harmonics) - 1, (rates,))
 
+        def times(value: Operation, mode: Array) -> Operation:
+            return Operation("elementwise", jnp.multiply, (value, self._value(mode, (NEURON,))))
+
         def through(left_mode: Array, right_mode: Array) -> Operation:
-            sent = Operation(
-                "elementwise", jnp.multiply, (rates, self._value(right_mode, (NEURON,)))
-            )
-            amplitude = Operation("sum", arguments=(sent,))
-            return Operation(
-                "elementwise", jnp.multiply, (amplitude, self._value(left_mode, (NEURON,)))
-            )
+            return times(Operation("sum", arguments=(times(rates, right_mode),)), left_mode)
 
         modes = tuple(map(through, left, right))
         return Operation("elementwise", lambda first, *rest: sum(rest, first), modes)
