@@ -81,5 +81,5 @@ def _attraction(
         end = 1 + np.argmax(np.r_[remaining[1:-1] < 0.1, True])
         kick, phase = across[end], phase + times[end]
         fades.append((-np.log(remaining[end]), times[end]))
-    logarithm, duration = np.sum(fades[-6:], axis=0)
+    logarithm, duration = map(sum, zip(*fades[-6:], strict=True))
     return float(logarithm / duration)

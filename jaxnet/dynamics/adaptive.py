@@ -39,7 +39,7 @@ def integrate_adaptively(
     if has_function(system.inputs):
         longest = jnp.minimum(timescale / 10, duration / 100)
     watched = field if explicit and adjoint is not None else None
-    controller = BatchController(tolerance, timescale / 10, longest, watched, differentiated)
+    controller = BatchController(tolerance, timescale / 10, longest, watched, differentiated)  # pyright: ignore[reportCallIssue]
     controller = without_gradient(controller)
     jumps = [edge.ravel() for edge in edges_of(system.inputs)]
     edges = jnp.sort(jnp.concatenate(jumps)) if jumps else None

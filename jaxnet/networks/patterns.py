@@ -85,7 +85,8 @@ def corrupt(key: PRNGKeyArray, patterns: ArrayLike, fraction: ArrayLike) -> Arra
     70.0
     """
     key, fraction = as_key(key, "Corrupting patterns"), as_floats("fraction", fraction)
-    spins = as_spins("patterns", patterns[:] if isinstance(patterns, RandomPatterns) else patterns)
+    given: Any = patterns
+    spins = as_spins("patterns", given[:] if isinstance(given, RandomPatterns) else given)
     if is_concrete(fraction) and np.any(abs(np.asarray(fraction) - 0.5) > 0.5):
         raise InputError(f"`fraction` must lie between 0 and 1, not {fraction}.")
     try:

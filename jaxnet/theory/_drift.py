@@ -105,5 +105,5 @@ def _derivative(values: Floats) -> Floats:
     return np.fft.irfft(1j * np.arange(len(modes)) * modes)
 
 
-def _rms(values: Floats) -> Floats:
+def _rms(values: Floats) -> float:
     return np.sqrt(np.mean(values**2))

@@ -4,6 +4,8 @@ Each solution is found from the width s of its crosstalk noise: s fixes the over
 fix the load. The load rises with s, peaks and falls. Retrieval is the rising part.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import erf
@@ -43,7 +45,7 @@ def hopfield_overlap(load: ArrayLike, temperature: ArrayLike = 0.0) -> Floats:
     retrieves = (load <= capacity) & (temperature < 1)
     widest, temperature = np.broadcast_to(widest, load.shape)[retrieves], temperature[retrieves]
     noise = root(lambda s, t, a: _load(s, t) - a, 0.0, widest, temperature, load[retrieves])
-    overlap = np.zeros(load.shape)
+    overlap: Any = np.zeros(load.shape)
     overlap[retrieves] = _solve_overlap(noise, temperature)[0]
     return overlap[()]
 

@@ -20,7 +20,8 @@ class CosineBump(NamedTuple):
 
     def profile(self, offsets: ArrayLike) -> Floats:
         """The rates at these angles from the bump's centre."""
-        return self.amplitude * np.maximum(np.cos(offsets) - np.cos(self.half_width), 0)
+        cosines = np.cos(np.asarray(offsets, float))
+        return self.amplitude * np.maximum(cosines - np.cos(self.half_width), 0)
 
 
 class GaussianBump(NamedTuple):

@@ -101,7 +101,7 @@ class ZeroDiagonal(Constraint):
     """No neuron connects to itself: `W[i, i] = 0`."""
 
     def permits(self, rows: np.ndarray, columns: np.ndarray) -> tuple[Any, Any]:
-        return (rows != columns,) * 2
+        return rows != columns, rows != columns
 
 
 def as_constraints(constraints: Any) -> tuple[Constraint, ...]:

@@ -120,8 +120,8 @@ def _scan(
     end: float,
 ) -> None:
     """Sample the gain of the states in `basis`, or of all, so finely that no peak is missed."""
-    basis = np.eye(operator.shape[0]) if basis is None else basis
-    images, time, steps, best, past_peak = basis, 0.0, 1, 1.0, 0
+    starts: np.ndarray = np.eye(operator.shape[0]) if basis is None else basis
+    images, time, steps, best, past_peak = starts, 0.0, 1, 1.0, 0
     while time < end and past_peak < 24 and (not past_peak or samples[-1].gain > 0.2):
         if len(samples) > _MOST_STEPS:
             raise SolveError(
@@ -133,7 +133,7 @@ def _scan(
         gain, direction = _norm(images, 1e-3)
         curvature = _norm(images, 0.1, operator)[0] or 1e-200
         _require_finite(gain + curvature, time)
-        samples.append(_Sample(time, gain, basis @ direction))
+        samples.append(_Sample(time, gain, starts @ direction))
         best = max(best, gain)
         # Since gain(s + t) <= gain(s) gain(t), nothing higher follows a gain below one.
         past_peak += bool(past_peak) or (gain <= 1 + 1e-6 and time >= horizon)
@@ -144,7 +144,7 @@ def _scan(
         if len(samples) % 32 == 0:  # states that have died away need not be followed
             squares, directions = np.linalg.eigh(images.T @ images)
             alive = directions[:, squares >= min(1e-10, squares[-1])]
-            images, basis = images @ alive, basis @ alive
+            images, starts = images @ alive, starts @ alive
 
 
 def _norm(images: np.ndarray, tolerance: float, twice: Any = None) -> tuple[float, np.ndarray]:

@@ -138,9 +138,8 @@ def _split_off_constants(jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
     def read(atom: Any) -> Any:
-        return (
-            np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, jex.Literal) else known[atom]
-        )
+        dtype = getattr(atom.aval, "dtype", None)
+        return np.asarray(atom.val, dtype) if isinstance(atom, jex.Literal) else known[atom]
 
     for equation in jaxpr.eqns:
         inputs, name = list(map(read, equation.invars)), equation.primitive.name
@@ -171,7 +170,8 @@ def _evaluate(equation: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _as_function(equation: Any) -> Callable[..., Array]:
-    if equation.primitive.name == "rem" and np.dtype(equation.outvars[0].aval.dtype).kind == "f":
+    output: Any = equation.outvars[0].aval
+    if equation.primitive.name == "rem" and output.dtype.kind == "f":
         return _remainder
     if equation.primitive.name == "add_any":  # a sum of derivatives
         return jnp.add

@@ -110,7 +110,7 @@ def _advance(
         converged |= trials.moving & (spins == trials.spins).all(-1)
     if trials.before is not None:
         cycling |= trials.moving & ~converged & (spins == trials.before).all(-1)
-    out_of_phase = stop.in_phase & ((stop.limit - number) % 2 == 1)
+    out_of_phase = jnp.logical_and(stop.in_phase, (stop.limit - number) % 2 == 1)
     history = trials.history
     if history is not None:
         history = history.at[:, number].set(_observe(sweep, stop, spins, summary))
