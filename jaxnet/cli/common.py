@@ -134,7 +134,7 @@ def save_results(
 
         image, whole = io.BytesIO(), figure.figure
         assert isinstance(whole, Figure)
-        whole.savefig(image, format="png", dpi=150)
+        whole.savefig(image, format="png", dpi=150, bbox_inches="tight")
         plt.close(whole)
         write_atomically(folder / f"{name}.png", image.getvalue())
         note(f"Wrote {folder / name}.png")

@@ -58,7 +58,7 @@ def save(path: str | PathLike[str], model: Any, *, custom: Mapping[str, Any] | N
 
 
 def load(path: str | PathLike[str], *, custom: Mapping[str, Any] | None = None) -> Any:
-    """Read what `save` wrote, in this session's working precision.
+    """Read what `save` wrote, in the current working precision.
 
     A file can name only jaxnet's own classes, a fixed list of gains, and what you pass in `custom`.
     Nothing in it is imported or run.
