@@ -68,12 +68,19 @@ def as_positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     return array
 
 
+def as_scalar(name: str, value: Any, *, or_zero: bool = False) -> Array:
+    """One positive number, which may be traced."""
+    array = as_positive(name, value, or_zero=or_zero)
+    if array.ndim:
+        raise InputError(f"`{name}` must be one number, not an array of shape {array.shape}.")
+    return array
+
+
 def as_number(name: str, value: Any, *, or_zero: bool = False) -> float:
-    """One positive number that must be known before compiling, such as a duration."""
+    """One positive number that must be known before compiling."""
     if not is_concrete(value):
         raise InputError(f"`{name}` can't be traced: pass a Python number, or mark it static.")
-    if as_positive(name, value, or_zero=or_zero).ndim:
-        raise InputError(f"`{name}` must be one number, not an array of shape {np.shape(value)}.")
+    as_scalar(name, value, or_zero=or_zero)
     return float(value)
 
 

@@ -119,12 +119,12 @@ def host_jacobian(field: FlatField, row: Array) -> Callable[..., np.ndarray]:
 
 def in_float64(tree: Any) -> Any:
     """`tree` with its real arrays widened. Call it with float64 enabled."""
-    return jax.tree.map(
-        lambda leaf: (
-            jnp.asarray(leaf, float) if getattr(leaf, "dtype", None) == np.float32 else leaf
-        ),
-        tree,
-    )
+
+    def widened(leaf: Any) -> Any:
+        is_real = eqx.is_inexact_array(leaf) and not jnp.iscomplexobj(leaf)
+        return jax.device_put(np.asarray(leaf, np.float64)) if is_real else leaf
+
+    return jax.tree.map(widened, tree)
 
 
 @eqx.filter_jit

@@ -14,7 +14,7 @@ import numpy as np
 from jax.interpreters.ad import JVPTracer
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxnet.checks import as_floats, as_key, as_positive, fail_if, is_concrete
+from jaxnet.checks import as_floats, as_key, as_scalar, fail_if, is_concrete
 from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
 from jaxnet.dynamics.devices import spread_trials, unclaimed_devices, with_wide_vectors
 from jaxnet.dynamics.fixed import integrate_fixed
@@ -118,7 +118,7 @@ def simulate(
     initial = as_states("initial", net, initial)
     if type(net) is RateNetwork:  # another module might read its kernel
         net = cheapened(net)
-    duration = _as_scalar("duration", duration)
+    duration = as_scalar("duration", duration)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
     noise, key = (None, None) if noise is None else (as_noise(noise), as_key(key, "`noise`"))
@@ -134,7 +134,7 @@ def simulate(
         settings = {"duration": duration, "times": times, "tolerance": _as_tolerance(tolerance)}
         integrate = eqx.Partial(integrate_adaptively, adjoint=adjoint, **settings)
     else:
-        dt = safe_step(problem, duration) if dt is None else _as_scalar("dt", dt)
+        dt = safe_step(problem, duration) if dt is None else as_scalar("dt", dt)
         schedule = plan_steps(
             duration, dt, edges_of(inputs), times, land_on_saves=noise is not None
         )
@@ -219,16 +219,10 @@ def _require_room(
     )
 
 
-def _as_scalar(name: str, value: ArrayLike) -> Array:
-    if np.ndim(value):
-        raise InputError(f"`{name}` must be one number, not an array of shape {np.shape(value)}.")
-    return as_positive(name, value)
-
-
 def _as_tolerance(tolerance: float | None) -> Array:
     rounding = float(jnp.finfo(jnp.result_type(float)).eps)
     default = 1e-9 if rounding < 1e-9 else 1e-6
-    checked = _as_scalar("tolerance", default if tolerance is None else tolerance)
+    checked = as_scalar("tolerance", default if tolerance is None else tolerance)
     if is_concrete(checked) and float(checked) < rounding / 2:
         raise InputError(f"`tolerance` is below the rounding of {checked.dtype}, {rounding:.0e}.")
     return checked

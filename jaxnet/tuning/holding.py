@@ -8,12 +8,12 @@ import dataclasses
 import functools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from jaxnet.analysis.linearisation import in_float64
 from jaxnet.analysis.manifolds import Manifold
 from jaxnet.analysis.spectra import spectrum
 from jaxnet.dynamics.simulate import simulate
@@ -125,14 +125,6 @@ def judge(net: Any, manifolds: list[Manifold], offset: float) -> Holding:
         chance=_rms(pairs),
         horizon=times[-1],
     )
-
-
-def in_float64(tree: Any) -> Any:
-    def widened(leaf: Any) -> Any:
-        is_real = eqx.is_inexact_array(leaf) and not jnp.iscomplexobj(leaf)
-        return jax.device_put(np.asarray(leaf, np.float64)) if is_real else leaf
-
-    return jax.tree.map(widened, tree)
 
 
 def _within_ends(manifold: Manifold, coordinates: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxnet.analysis.linearisation import in_float64
 from jaxnet.analysis.manifolds import Manifold
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.progress import progress_bar
@@ -16,7 +17,7 @@ from jaxnet.tuning import regression
 from jaxnet.tuning.cells import Cells
 from jaxnet.tuning.constraints import Constraint, is_symmetric
 from jaxnet.tuning.fitting import Loss, fit
-from jaxnet.tuning.holding import Holding, in_float64, judge
+from jaxnet.tuning.holding import Holding, judge
 from jaxnet.tuning.losses import ManifoldLoss
 from jaxnet.tuning.parameters import annealed_adam, default_rates
 from jaxnet.tuning.targets import settling_time, spread
