@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxnet.errors import InputError, SolveError
+from jaxnet.hardware import on_cpu
 
 T = TypeVar("T")
 
@@ -142,7 +143,7 @@ def _is_ready(array: Array, dtype: Any) -> bool:
     if array.dtype != dtype or array.weak_type:
         return False
     # A large array isn't worth fetching from a GPU.
-    if array.size < 2**16 or jax.default_backend() == "cpu":
+    if array.size < 2**16 or on_cpu():
         return bool(np.isfinite(np.asarray(array)).all())
     with jax.ensure_compile_time_eval():
         return bool(jnp.isfinite(array).all())

@@ -4,10 +4,13 @@ import jax
 import psutil
 
 from jaxnet.errors import TooLargeError
+from jaxnet.hardware import assumed_card
 
 
 def free_bytes() -> int:
     """Memory that the default device can still allocate."""
+    if card := assumed_card():
+        return card.free_bytes
     stats = jax.local_devices()[0].memory_stats()
     if stats and "bytes_limit" in stats:
         return stats["bytes_limit"] - stats["bytes_in_use"]

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jaxnet.hardware import Card
+
 # Most of the tests' time is tracing, which makes many objects and notes where each came from.
 gc.set_threshold(200_000, 50, 100)
 jax.config.update("jax_traceback_in_locations_limit", 0)
@@ -33,6 +35,11 @@ def dtype(request):
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def h100():
+    return Card(free_bytes=60 * 2**30, compute_capability=9.0)
 
 
 @pytest.fixture

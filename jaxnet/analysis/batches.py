@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxnet.hardware import on_cpu
 from jaxnet.limits import require_memory
 
 
@@ -18,7 +19,7 @@ def in_chunks(
     """
     count, size = np.shape(rows[0])
     # A CPU is fastest when a chunk's Krylov basis stays in its cache.
-    budget = 2**16 if jax.default_backend() == "cpu" else 2**22
+    budget = 2**16 if on_cpu() else 2**22
     wanted = 1 << (len(rows[0] if like is None else like) - 1).bit_length()
     chunk = min(wanted, max(budget // size, 16 if size < 2**14 else 1))
     require_memory(

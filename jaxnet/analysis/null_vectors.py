@@ -16,6 +16,7 @@ from jaxnet.analysis.pinning import bordered, dual, pinned
 from jaxnet.checks import as_count, fail_if
 from jaxnet.dynamics.tracing import without_gradient
 from jaxnet.errors import InputError
+from jaxnet.hardware import launch
 from jaxnet.limits import require_memory
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.rate import RateNetwork
@@ -60,7 +61,7 @@ def null_vectors(net: Any, state: PyTree, k: int = 1) -> tuple[PyTree, PyTree]:
         f"Finding the null vectors of {count:,} states of {field.size:,} variables",
         "Pass fewer states at a time.",
     )
-    vectors, rates, (moving, crowded, unsolved) = _null_vectors(field, state, k)
+    vectors, rates, (moving, crowded, unsolved) = launch(_null_vectors, field, state, k)
 
     def leading_rates() -> str:
         worst = jnp.argmax(crowded)

@@ -8,6 +8,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jaxnet.dynamics.tracing import is_transformed
+from jaxnet.hardware import on_cpu
 
 # With fewer numbers than this on each, devices would spend their time waiting for each other.
 _SMALLEST_SHARE = 2**16
@@ -45,7 +46,7 @@ def with_wide_vectors(
         outer = jit(function, compiler_options={"xla_cpu_prefer_vector_width": 512}, **settings)
 
         def call(*arguments: Any) -> Any:
-            may_ask = jax.default_backend() == "cpu" and not is_transformed()
+            may_ask = on_cpu() and not is_transformed()
             return (outer if may_ask else inner)(*arguments)
 
         return call

@@ -19,6 +19,7 @@ from jaxnet.dynamics.solvers import take_step
 from jaxnet.dynamics.stiffness import is_too_coarse
 from jaxnet.dynamics.system import Status, System, blown_up
 from jaxnet.dynamics.tracing import Traced, trace
+from jaxnet.hardware import on_gpu
 
 # Each turn of a loop costs a GPU more than a small network's step does.
 _STEPS_PER_GPU_TURN = 10
@@ -162,7 +163,7 @@ def _advance_within(
 
         with contextlib.suppress(Unsupported):
             return fused_steps(stepper.step, states, clock(start), stop - start)
-    unrolled = _STEPS_PER_GPU_TURN if jax.default_backend() == "gpu" else 1
+    unrolled = _STEPS_PER_GPU_TURN if on_gpu() else 1
     return repeat_steps(
         lambda index, y: stepper.step(y, clock(index)), states, start, stop, unrolled
     )
@@ -223,7 +224,7 @@ def _run_by_chunks(
         start, length, offset = span
         within = jnp.arange(chunks.longest, dtype=jnp.int32)
         turns = stepper.schedule.clock_at(start + within), within < length
-        unroll = _STEPS_PER_GPU_TURN // 2 if jax.default_backend() == "gpu" else 1
+        unroll = _STEPS_PER_GPU_TURN // 2 if on_gpu() else 1
         seen = stepper.record(states, start, offset)
         return lax.scan(step, states, turns, unroll=unroll)[0], seen
 

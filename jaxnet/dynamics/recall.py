@@ -17,6 +17,7 @@ from jaxnet.dynamics.spins.digits import SATURATION
 from jaxnet.dynamics.spins.plan import make_plan
 from jaxnet.dynamics.spins.settle import Stop
 from jaxnet.errors import InputError
+from jaxnet.hardware import launch
 from jaxnet.limits import require_memory
 from jaxnet.networks.memory import Memory
 from jaxnet.networks.patterns import as_spins
@@ -129,7 +130,7 @@ def _run(memory: Memory, cues: Any, update: str, noise: Any, stop: Stop) -> dict
     if mesh:
         memory = place(memory, mesh, split)
         cues, noise = jax.device_put((cues, noise), NamedSharding(mesh, PartitionSpec()))
-    return run_trials(memory, cues, noise, stop, plan, mesh)
+    return launch(run_trials, memory, cues, noise, stop, plan, mesh)
 
 
 def _as_cues(cues: Any, memory: Memory) -> Any:

@@ -27,6 +27,7 @@ from jaxnet.dynamics.solvers import check_solver, is_explicit
 from jaxnet.dynamics.system import Problem, Status, System, as_states, assemble
 from jaxnet.dynamics.tracing import is_transformed, trace
 from jaxnet.errors import InputError
+from jaxnet.hardware import launch
 from jaxnet.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.results import Result
@@ -145,7 +146,7 @@ def simulate(
         )
 
     devices = () if fused else tuple(unclaimed_devices(problem))
-    run = _solve(problem, times, integrate, solver, devices)
+    run = launch(_solve, problem, times, integrate, solver, devices)
     return _checked(run) if throw else run
 
 

@@ -1,9 +1,7 @@
 """Work shared among local devices, and among processes joined by `jax.distributed`."""
 
 import itertools
-import os
 import queue
-import sys
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
@@ -13,6 +11,7 @@ from jax._src.distributed import global_state
 
 from jaxnet.checks import as_count
 from jaxnet.errors import InputError
+from jaxnet.hardware import cores, on_cpu
 from jaxnet.limits import free_bytes
 
 T = TypeVar("T")
@@ -67,10 +66,9 @@ class Channel:
 
 def idle_cores(bytes_each: int) -> int:
     """How many cells to run at once on a CPU, where one cell keeps only about one core busy."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return 1
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, min(cores, free_bytes() // (bytes_each + 2**31)))
+    return max(1, min(cores(), free_bytes() // (bytes_each + 2**31)))
 
 
 def on_local_devices(

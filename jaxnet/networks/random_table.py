@@ -13,6 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
+from jaxnet.hardware import on_cpu
+
 _ROTATIONS = np.array([[13, 15, 26, 6], [17, 29, 16, 24]], np.uint32)
 _PARITY = np.uint32(0x1BD11BDA)
 
@@ -37,7 +39,7 @@ def random_words(seed: Any, row: Any, column: Any) -> tuple[Any, Any]:
     row, column = xp.broadcast_arrays(xp.asarray(row, np.uint32), xp.asarray(column, np.uint32))
     constants = _ROTATIONS[(group - 1) % 2], keys[group % 3], keys[(group + 1) % 3] + group
     # A GPU fuses all the rounds into one kernel; a CPU compiles a loop sooner.
-    unroll = jax.default_backend() != "cpu"
+    unroll = not on_cpu()
     return _fold(four_rounds, (row + keys[0], column + keys[1]), constants, unroll=unroll)
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from jaxnet.hardware import on_cpu, on_gpu
 from jaxnet.weights.base import Product, total
 
 # float16 has 11 significant bits, so the low half starts this far below the high one.
@@ -15,7 +16,7 @@ _SUMMED_AT_ONCE = 256
 
 def full_precision() -> str | None:
     """A CPU's products are always in full precision, and asking for it picks slower code."""
-    return None if jax.default_backend() == "cpu" else "highest"
+    return None if on_cpu() else "highest"
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:
@@ -46,7 +47,7 @@ def thin_product(rates: Array, left: Array, right: Array) -> Array:
     if len(left) > _FEW_MODES:
         return matmul(project(rates, right), left)
     # Written as sums, a few modes fuse with the work around them. A CPU prefers one product.
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         amplitudes = jnp.unstack(project(rates, right), axis=-1)
     else:
         amplitudes = [(rates * mode).sum(axis=-1) for mode in right]
@@ -56,9 +57,9 @@ def thin_product(rates: Array, left: Array, right: Array) -> Array:
 def dense_product(matrix: Array, trials: int) -> Product:
     """`r -> matrix @ r` over the last axis of `r`."""
     arithmetic_bound = trials >= 64 and matrix.size >= 2**20
-    if arithmetic_bound and matrix.dtype == jnp.float32 and jax.default_backend() == "gpu":
+    if arithmetic_bound and matrix.dtype == jnp.float32 and on_gpu():
         return product_from_halves(matrix)
-    if trials > 1 and jax.default_backend() == "cpu":
+    if trials > 1 and on_cpu():
         # A CPU is up to twice as fast with the transpose in memory; XLA would fold it away.
         transposed = lax.optimization_barrier(matrix.T)
         return lambda rates: matmul(rates, transposed)

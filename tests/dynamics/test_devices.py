@@ -14,6 +14,8 @@ SCRIPT = """
 import jax, numpy as np, jaxnet as jn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxnet.hardware import assume
+
 rng = np.random.default_rng(0)
 matrix, starts = np.float32(rng.normal(size=(256, 256)) / 16), rng.random((600, 256))
 
@@ -38,7 +40,7 @@ def test_trials_or_neurons_spread_over_devices_with_the_same_numbers():
 
 
 @pytest.mark.slow
-def test_the_code_chosen_for_a_gpu_gives_the_cpus_states_and_gradients(monkeypatch):
+def test_the_code_chosen_for_a_gpu_gives_the_cpus_states_and_gradients(h100):
     rng = np.random.default_rng(0)
     net = jn.cosine_ring(1024).perturbed(weights=rng.normal(size=(1024, 1024)) / 100)
     starts = rng.random((64, 1024))
@@ -47,13 +49,11 @@ def test_the_code_chosen_for_a_gpu_gives_the_cpus_states_and_gradients(monkeypat
         def final(starts):
             return jn.simulate(net, starts, 1.3, dt=0.1, times=[1.3], solver=diffrax.Euler()).final
 
-        jax.clear_caches()
         return final(starts), jax.grad(lambda s: jnp.square(final(s)).sum())(starts)
 
     expected = results()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    got = results()
-    jax.clear_caches()
+    with assume(h100):
+        got = results()
     for ours, plain in zip(got, expected, strict=True):
         assert 0 < np.linalg.norm(ours - plain) < 1e-3 * np.linalg.norm(plain)
     np.testing.assert_allclose(got[0], expected[0], atol=1e-5)

@@ -10,6 +10,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 import jaxnet as jn
 from jaxnet.dynamics.fused import kernel
+from jaxnet.hardware import assume
 
 pytestmark = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="needs Pallas's interpreter")
 RNG = np.random.default_rng(0)
@@ -42,8 +43,9 @@ CASES = {
 
 
 @pytest.fixture(autouse=True)
-def hopper(monkeypatch):
-    monkeypatch.setattr(kernel, "compute_capability", lambda: 9.0)
+def hopper(h100):
+    with assume(h100):
+        yield
 
 
 def runner(net, trials, options, fused=True):

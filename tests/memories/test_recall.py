@@ -14,6 +14,7 @@ from plain_spins import by_matrix, hebb, noisy_cues, orders, signs, trajectory
 import jaxnet as jn
 from jaxnet.dynamics.spins.batches import run_trials
 from jaxnet.dynamics.spins.digits import SATURATION, contract, join, split
+from jaxnet.hardware import assume
 
 KEY = jax.random.key(0)
 
@@ -152,12 +153,11 @@ def test_regenerated_patterns_equal_stored_ones(replan, update, plan):
     assert_equals_plain_loop(out, stored, cues, update)
 
 
-def test_a_million_neurons_compile_to_less_than_ten_gibibytes(monkeypatch):
-    monkeypatch.setattr("jaxnet.dynamics.spins.plan.free_bytes", lambda: 75 * 2**30)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+def test_a_million_neurons_compile_to_less_than_ten_gibibytes(h100):
     memory = jn.Hopfield(jn.RandomPatterns(KEY, 146_801, 2**20))
     cues = jax.ShapeDtypeStruct((256, 2**20), jnp.int8)
-    use = jax.jit(jn.recall).lower(memory, cues).compile().memory_analysis()
+    with assume(h100):
+        use = jax.jit(jn.recall).lower(memory, cues).compile().memory_analysis()
     assert use.temp_size_in_bytes + use.output_size_in_bytes < 9 * 2**30
 
 

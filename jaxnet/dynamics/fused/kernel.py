@@ -14,12 +14,9 @@ from jaxnet.dynamics.fused.program import Operation, TrialProgram, Unsupported
 from jaxnet.dynamics.fused.tiles import Strided, Tiled
 from jaxnet.dynamics.schedule import Clock
 from jaxnet.dynamics.tracing import Traced
+from jaxnet.hardware import compute_capability
 
 _MOST_NEURONS = 4096  # beyond which the state spills out of the registers
-
-
-def compute_capability() -> float:
-    return float(getattr(jax.local_devices()[0], "compute_capability", 0))
 
 
 def fused_steps(step: Traced, states: PyTree, clock: Clock, count: Array) -> Array:

@@ -6,10 +6,10 @@ No choice made here changes a result.
 import dataclasses
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxnet.hardware import on_cpu
 from jaxnet.limits import free_bytes, require_memory
 from jaxnet.networks.hopfield import Hopfield
 from jaxnet.networks.memory import Memory
@@ -73,7 +73,7 @@ def make_plan(
     memory: Memory, trials: int, update: str, *, noisy: bool, recording: bool, split: bool
 ) -> Plan:
     """The plan for one device's share of the trials."""
-    on_gpu = jax.default_backend() != "cpu"
+    on_gpu = not on_cpu()
     appetite, (count, size) = GPU if on_gpu else CPU, memory.shape
     ordered, matrix = update != "parallel", getattr(memory, "matrix", None)
     by_rows = _reads_rows(memory, ordered, split)
@@ -130,7 +130,7 @@ def sets_at_once(size: int, count: int, trials: int) -> int:
 
     A CPU gains nothing from it, since all the sets then wait for the slowest.
     """
-    if jax.default_backend() == "cpu":
+    if on_cpu():
         return 1
     block = min(size, GPU.ordered_block)
     set_bytes = size * (3 * count + 8 * block) + trials * (32 * size + 16 * count)
