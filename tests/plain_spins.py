@@ -2,6 +2,9 @@
 
 import jax
 import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+KEY = jax.random.key(0)
 
 
 def signs(seed, *shape):
@@ -52,3 +55,21 @@ def orders(update, key, size, sweeps):
         return [range(size) if update == "sequential" else None] * sweeps
     keys = (jax.random.fold_in(jax.random.fold_in(key, 0), sweep) for sweep in range(sweeps))
     return [np.asarray(jax.random.permutation(key, size)) for key in keys]
+
+
+def correlated(seed, count, size, similarity):
+    return noisy_cues(seed, signs(seed, 1, size), count, (1 - similarity) / 2)
+
+
+def assert_equals_plain_loop(out, patterns, cues, update):
+    size, sweeps = patterns.shape[1], np.asarray(out.sweeps)
+    plain = trajectory(by_matrix(hebb(patterns)), cues, orders(update, KEY, size, sweeps.max()))
+    final, before = (plain[np.arange(len(cues)), sweeps - back] for back in (0, 1))
+    assert_array_equal(out.states, final)
+    assert_array_equal(out.converged, (final == before).all(1))
+    assert_array_equal(out.cycling, ~np.asarray(out.converged))
+    assert_allclose(out.overlaps, final @ patterns.T / size, atol=1e-6)
+    energy = -(final @ hebb(patterns) * final).sum(1) / (2 * size)
+    assert_allclose(out.energy, energy, rtol=1e-5, atol=1e-4)
+    moves = (plain[:, 1:] != plain[:, :-1]).any(-1).sum(1)
+    assert_array_equal(sweeps[out.converged], moves[out.converged] + 1)

@@ -1,14 +1,19 @@
 """Using the hardware: every device that is free, and the whole width of a CPU's vectors."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import jax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jaxnet.dynamics.tracing import is_transformed
-from jaxnet.hardware import on_cpu
+from jaxnet.hardware import cores, on_cpu
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 # With fewer numbers than this on each, devices would spend their time waiting for each other.
 _SMALLEST_SHARE = 2**16
@@ -31,6 +36,25 @@ def spread_trials(states: PyTree, devices: tuple[Any, ...]) -> PyTree:
         return states
     sharding = NamedSharding(Mesh(devices, ("trials",)), PartitionSpec("trials"))
     return jax.lax.with_sharding_constraint(states, sharding)
+
+
+def on_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`work` for each item, on all the CPU's cores. One thread's JAX calls would run in turn."""
+    if len(items) == 1:
+        return [work(items[0])]
+    settings = jax.default_device.value, jax.enable_x64.value
+
+    def finish(item: T) -> R:
+        with jax.default_device(settings[0]), jax.enable_x64(settings[1]):  # both are per thread
+            return jax.block_until_ready(work(item))
+
+    return list(_workers().map(finish, items))
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    """One pool for all callers, so that cells which run side by side don't crowd the cores."""
+    return ThreadPoolExecutor(cores(), "jaxnet")
 
 
 def with_wide_vectors(

@@ -1,5 +1,6 @@
 """Recall: running a binary memory from cues."""
 
+import dataclasses
 import math
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ from jaxnet.checks import as_count, as_key, as_positive, check_choice, check_neu
 from jaxnet.dynamics.spins.batches import run_trials
 from jaxnet.dynamics.spins.devices import choose_devices, place
 from jaxnet.dynamics.spins.digits import SATURATION
+from jaxnet.dynamics.spins.event_batches import run_events
+from jaxnet.dynamics.spins.event_plan import plan_events
 from jaxnet.dynamics.spins.plan import make_plan
 from jaxnet.dynamics.spins.settle import Stop
 from jaxnet.errors import InputError
@@ -126,11 +129,18 @@ def _run(memory: Memory, cues: Any, update: str, noise: Any, stop: Stop) -> dict
         "Pass fewer cues at a time" + (", or record fewer sweeps." if stop.record else "."),
     )
     noisy, recording = noise[0] is not None, stop.record is not None
+    events = None if noisy or recording or mesh else plan_events(memory, trials, update, stop.limit)
+    if events and not events.block_sweeps:
+        return run_events(memory, cues, noise[1], stop, events.plan)
     plan = make_plan(memory, share, update, noisy=noisy, recording=recording, split=split)
     if mesh:
         memory = place(memory, mesh, split)
         cues, noise = jax.device_put((cues, noise), NamedSharding(mesh, PartitionSpec()))
-    return launch(run_trials, memory, cues, noise, stop, plan, mesh)
+    first = dataclasses.replace(stop, pause=np.int32(events.block_sweeps)) if events else stop
+    results, paused = launch(run_trials, memory, cues, noise, first, plan, mesh)
+    if events and np.asarray(paused.moving).any():
+        return run_events(memory, cues, noise[1], stop, events.plan, paused)
+    return results
 
 
 def _as_cues(cues: Any, memory: Memory) -> Any:

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 import jaxnet as jn
+from jaxnet.hardware import assume
 
 SCRIPT = """
 import jax, numpy as np, jaxnet as jn
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-from jaxnet.hardware import assume
 
 rng = np.random.default_rng(0)
 matrix, starts = np.float32(rng.normal(size=(256, 256)) / 16), rng.random((600, 256))

@@ -9,32 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from plain_spins import by_matrix, hebb, noisy_cues, orders, signs, trajectory
+from plain_spins import (
+    KEY,
+    assert_equals_plain_loop,
+    by_matrix,
+    correlated,
+    hebb,
+    noisy_cues,
+    signs,
+    trajectory,
+)
 
 import jaxnet as jn
-from jaxnet.dynamics.spins.batches import run_trials
 from jaxnet.dynamics.spins.digits import SATURATION, contract, join, split
 from jaxnet.hardware import assume
-
-KEY = jax.random.key(0)
-
-
-def correlated(seed, count, size, similarity):
-    return noisy_cues(seed, signs(seed, 1, size), count, (1 - similarity) / 2)
-
-
-def assert_equals_plain_loop(out, patterns, cues, update):
-    size, sweeps = patterns.shape[1], np.asarray(out.sweeps)
-    plain = trajectory(by_matrix(hebb(patterns)), cues, orders(update, KEY, size, sweeps.max()))
-    final, before = (plain[np.arange(len(cues)), sweeps - back] for back in (0, 1))
-    assert_array_equal(out.states, final)
-    assert_array_equal(out.converged, (final == before).all(1))
-    assert_array_equal(out.cycling, ~np.asarray(out.converged))
-    assert_allclose(out.overlaps, final @ patterns.T / size, atol=1e-6)
-    energy = -(final @ hebb(patterns) * final).sum(1) / (2 * size)
-    assert_allclose(out.energy, energy, rtol=1e-5, atol=1e-4)
-    moves = (plain[:, 1:] != plain[:, :-1]).any(-1).sum(1)
-    assert_array_equal(sweeps[out.converged], moves[out.converged] + 1)
 
 
 @pytest.mark.parametrize("update", ["sequential", "random", "parallel"])
@@ -194,15 +182,16 @@ def test_noise_does_not_depend_on_the_layout_or_on_later_cues(replan):
     )
 
 
-def test_new_values_neither_recompile_nor_leak():
+def test_new_values_neither_recompile_nor_leak(caplog):
     def run(seed):
         memory = jn.Hopfield(signs(seed, 9, 101), count=1 + seed % 9)
         key, heat = jax.random.key(seed), 0.1 + seed / 100
         jn.recall(memory, signs(seed, 11, 101), "sequential", heat, key, 1 + seed % 3)
 
     run(0)
-    compiled, arrays = run_trials._cache_size(), len(jax.live_arrays())
-    for seed in range(100):
-        run(seed)
-    assert run_trials._cache_size() == compiled
+    arrays = len(jax.live_arrays())
+    with jax.log_compiles():
+        for seed in range(100):
+            run(seed)
+    assert "Compiling" not in caplog.text
     assert len(jax.live_arrays()) <= arrays

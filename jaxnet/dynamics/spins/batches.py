@@ -1,5 +1,6 @@
-"""The compiled core of `recall`: all the trials, a batch at a time, on each device."""
+"""`recall` by block sweeps: all the trials, a batch at a time, on each device."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,14 +10,15 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
+from jaxnet.dynamics.devices import with_wide_vectors
 from jaxnet.dynamics.spins.covariance import CovarianceFields
 from jaxnet.dynamics.spins.devices import partition
 from jaxnet.dynamics.spins.fields import Fields
 from jaxnet.dynamics.spins.matrix import DenseFields, ProductFields, SparseFields
 from jaxnet.dynamics.spins.overlaps import HebbFields, PolynomialFields, RunningHebbFields
 from jaxnet.dynamics.spins.plan import DEVICE_AXIS, Plan, round_up
-from jaxnet.dynamics.spins.settle import Stop, settle
-from jaxnet.dynamics.spins.sweep import Sweep
+from jaxnet.dynamics.spins.settle import Stop, Trials, settle
+from jaxnet.dynamics.spins.sweep import BlockSweep
 from jaxnet.networks.hopfield import Hopfield
 from jaxnet.networks.memory import Memory
 from jaxnet.networks.polynomial import PolynomialMemory
@@ -24,11 +26,14 @@ from jaxnet.networks.sparse_coding import SparseMemory
 from jaxnet.weights.matrices import Dense
 
 
-@partial(jax.jit, static_argnames=("plan", "mesh"))
+@with_wide_vectors(jax.jit, static_argnames=("plan", "mesh"))
 def run_trials(
     memory: Memory, cues: Array, noise: Any, stop: Stop, plan: Plan, mesh: Mesh | None
-) -> dict[str, Any]:
-    """The fields of a `Recall`, for int8 `cues` (..., N). `noise` is (temperature, key)."""
+) -> tuple[dict[str, Any], Trials | None]:
+    """The fields of a `Recall`, and the trials themselves if `stop` has a pause.
+
+    `cues` are int8, (..., N), and `noise` is (temperature, key).
+    """
     shape, cues = cues.shape[:-1], cues.reshape(-1, plan.size)
     total = round_up(len(cues), plan.batch * (mesh.size if mesh else 1))
     index = jnp.where(jnp.arange(total) < len(cues), jnp.arange(total, dtype=jnp.int32), -1)
@@ -37,10 +42,16 @@ def run_trials(
         shared, everywhere = PartitionSpec(DEVICE_AXIS), PartitionSpec()
         specs = partition(memory, plan.split), shared, shared, everywhere, everywhere
         run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=shared, check_vma=False)
-    results = run(memory, jnp.pad(cues, ((0, total - len(cues)), (0, 0))), index, noise, stop)
+    padded = jnp.pad(cues, ((0, total - len(cues)), (0, 0)))
+    results, paused = run(memory, padded, index, noise, stop)
+    return shaped_like_cues(results, shape), jax.tree.map(lambda part: part[: len(cues)], paused)
+
+
+def shaped_like_cues(results: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
+    """The results without their padding, with the cues' batch axes, and with spins as floats."""
 
     def finished(array: Array) -> Array:
-        array = array[: len(cues)].reshape(shape + array.shape[1:])
+        array = array[: math.prod(shape)].reshape(shape + array.shape[1:])
         return array.astype(float) if array.dtype == jnp.int8 else array
 
     return jax.tree.map(finished, results)
@@ -48,16 +59,30 @@ def run_trials(
 
 def _on_one_device(
     plan: Plan, memory: Memory, cues: Array, index: Array, noise: Any, stop: Stop
-) -> dict[str, Any]:
-    sweep, width = Sweep(_fields_of(memory, plan), *noise), plan.batch
+) -> tuple[dict[str, Any], Trials | None]:
+    fields, width = fields_of(memory, plan), plan.batch
+    sweep = BlockSweep(fields, *noise)
+
+    def observe(spins: Array, summary: Any) -> Array:
+        if stop.record == "states":
+            return spins[:, : plan.size]
+        return (fields.energy if stop.record == "energy" else fields.overlaps)(summary)
+
+    def run_batch(cues: Array, index: Array) -> tuple[dict[str, Any], Trials | None]:
+        spins = jnp.pad(cues, ((0, 0), (0, plan.padded_size - plan.size)))
+        start = Trials.starting(spins, index, plan), sweep.summarise(spins)
+        trials, summary = settle(sweep, stop, *start, observe if stop.record else None)
+        measured = {"overlaps": fields.overlaps(summary), "energy": fields.energy(summary)}
+        return trials.results(plan.size) | measured, None if stop.pause is None else trials
+
     if len(cues) == width:
-        return settle(sweep, stop, cues, index)
+        return run_batch(cues, index)
     batches = cues.reshape(-1, width, plan.size), index.reshape(-1, width)
-    results = lax.map(lambda batch: settle(sweep, stop, *batch), batches)
+    results = lax.map(lambda batch: run_batch(*batch), batches)
     return jax.tree.map(lambda array: array.reshape(len(cues), *array.shape[2:]), results)
 
 
-def _fields_of(memory: Memory, plan: Plan) -> Fields:
+def fields_of(memory: Memory, plan: Plan) -> Fields:
     if isinstance(memory, SparseMemory):
         return CovarianceFields(memory, plan)
     if isinstance(memory, PolynomialMemory):

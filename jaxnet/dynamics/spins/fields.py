@@ -71,6 +71,10 @@ class Fields(abc.ABC):
         """sums / N. The compiler multiplies by 1 / N, which could leave a perfect match below 1."""
         return jnp.where(abs(sums) == self.plan.size, jnp.sign(sums), sums / self.plan.size)
 
+    def update(self, summary: Any, rows: Any, old: Array, new: Array) -> Any:
+        """The summary after the block's spins have gone from `old` to `new`."""
+        return self.add(summary, rows, new - old)
+
     def catch_up(self, summary: Any, rows: Any) -> Any:
         """Do any work that `add` put off, just before the sums are needed."""
         return summary

@@ -16,6 +16,11 @@ from jaxnet.weights.matrices import Dense
 from jaxnet.weights.sparse import Sparse
 
 
+def is_tie(sums: Array, magnitudes: Array) -> Array:
+    """Whether sums of terms with these total magnitudes are zero but for rounding."""
+    return abs(sums) <= jnp.finfo(sums.dtype).eps * magnitudes
+
+
 class MatrixFields(Fields):
     """The summary is the spins themselves, as floats of shape (N, B).
 
@@ -41,9 +46,7 @@ class MatrixFields(Fields):
         return jnp.tril(self.within(rows), -1)
 
     def decide(self, sums: Array, rows: Any, spins: Array, barrier: Any) -> Array:
-        # A field that is zero but for rounding is a tie, in whatever order it was summed.
-        tied = abs(sums) <= jnp.finfo(sums.dtype).eps * rows[1]
-        return super().decide(jnp.where(tied, 0, sums), rows, spins, barrier)
+        return super().decide(jnp.where(is_tie(sums, rows[1]), 0, sums), rows, spins, barrier)
 
     def overlaps(self, summary: Array) -> Array:
         sums = contract(summary.T, jnp.asarray(self.memory.patterns, float))

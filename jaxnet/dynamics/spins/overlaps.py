@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int8, Int32
+from jaxtyping import Array, Float, Int8, Int32, UInt32
 
+from jaxnet.dynamics.spins.bits import pack, sign_products
 from jaxnet.dynamics.spins.digits import contract, join, split
 from jaxnet.dynamics.spins.fields import Decide, Fields, Noise, take_rows
 from jaxnet.dynamics.spins.plan import Plan, padded_count
@@ -22,6 +23,7 @@ class Block(NamedTuple):
 
     by_neuron: Int8[Array, "K P"] | None
     by_pattern: Int8[Array, "P K"] | None
+    bits: UInt32[Array, "words P"] | None = None  # 32 neurons to a word
 
     def to_neurons(self, values: Array) -> Array:
         """(..., P) -> (..., K)."""
@@ -30,6 +32,13 @@ class Block(NamedTuple):
     def to_patterns(self, values: Array) -> Array:
         """(..., K) -> (..., P)."""
         return _through(values, self.by_pattern, self.by_neuron)
+
+    def packed(self, *, over_neurons: bool) -> UInt32[Array, "words _"]:
+        """The values as bits, with a column for each pattern, or else for each neuron."""
+        if self.by_neuron is not None:
+            return pack(self.by_neuron, 0 if over_neurons else 1)
+        assert self.by_pattern is not None
+        return pack(self.by_pattern, 1 if over_neurons else 0)
 
 
 def _through(values: Array, summed_last: Any, summed_first: Any) -> Array:
@@ -128,12 +137,22 @@ class RunningHebbFields(HebbFields):
     M needs two or three digits, but its change in a step usually needs one.
     """
 
+    def rows(self, neurons: Array) -> Block:
+        block = super().rows(neurons)
+        return block if self.plan.on_gpu else block._replace(bits=block.packed(over_neurons=True))
+
     def empty(self, trials: int) -> Any:
         overlaps = super().empty(trials)
         return overlaps, overlaps, jnp.zeros((trials, self.plan.size), jnp.int32)
 
     def add(self, summary: Any, rows: Block, change: Array) -> Any:
         return super().add(summary[0], rows, change), *summary[1:]
+
+    def update(self, summary: Any, rows: Block, old: Array, new: Array) -> Any:
+        if rows.bits is None:
+            return super().update(summary, rows, old, new)
+        overlaps = sign_products(pack(new, 1), rows.bits, self.plan.size)
+        return jnp.where(self.stored, overlaps, 0), *summary[1:]
 
     def catch_up(self, summary: Any, rows: Block) -> Any:
         def add_digit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

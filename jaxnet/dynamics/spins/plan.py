@@ -78,7 +78,7 @@ def make_plan(
     ordered, matrix = update != "parallel", getattr(memory, "matrix", None)
     by_rows = _reads_rows(memory, ordered, split)
     row_bytes = _row_bytes(memory, ordered)
-    budget = _budget(size * (row_bytes + 64 * trials))
+    budget = memory_budget(size * (row_bytes + 64 * trials))
 
     generated = isinstance(getattr(memory, "patterns", None), RandomPatterns)
     room = min(budget // 4, appetite.byte_patterns) if generated else budget // 4
@@ -134,7 +134,7 @@ def sets_at_once(size: int, count: int, trials: int) -> int:
         return 1
     block = min(size, GPU.ordered_block)
     set_bytes = size * (3 * count + 8 * block) + trials * (32 * size + 16 * count)
-    return max(1, min(256, GPU.byte_patterns // set_bytes, _budget(2**40) // 2 // set_bytes))
+    return max(1, min(256, GPU.byte_patterns // set_bytes, memory_budget(2**40) // 2 // set_bytes))
 
 
 def padded_count(count: int) -> int:
@@ -176,7 +176,7 @@ def _even_share(total: int, most: int, multiple: int) -> int:
     return share if parts == 1 or share < multiple else round_up(share, multiple)
 
 
-def _budget(wanted: int) -> int:
+def memory_budget(wanted: int) -> int:
     """The free memory, rounded down to a power of two so that its jitter recompiles nothing."""
     return 2**28 if wanted < 2**22 else 2 ** (free_bytes().bit_length() - 1)
 

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int8, Int32
 
-from jaxnet.dynamics.spins.plan import DEVICE_AXIS
+from jaxnet.dynamics.spins.plan import DEVICE_AXIS, Plan
 from jaxnet.dynamics.spins.sweep import Sweep
+
+Observe = Callable[[Array, Any], Array]  # of the spins and their summary
 
 
 class Stop(eqx.Module):
@@ -22,10 +24,11 @@ class Stop(eqx.Module):
     in_phase: ArrayLike  # leave a 2-cycle only in the state that it would have at the limit
     record: str | None = eqx.field(static=True)
     recorded_sweeps: int = eqx.field(static=True)
+    pause: ArrayLike | None = None  # a sweep before the limit, at which to hand the trials over
 
 
 class Trials(eqx.Module):
-    index: Int32[Array, " B"]
+    index: Int32[Array, " B"]  # among the cues; negative for a trial that is padding
     spins: Int8[Array, "B N"]
     before: Int8[Array, "B N"] | None  # a sweep earlier, where a 2-cycle is possible
     sweeps: Int32[Array, " B"]
@@ -34,61 +37,70 @@ class Trials(eqx.Module):
     cycling: Bool[Array, " B"]
     history: Array | None
 
+    @staticmethod
+    def starting(spins: Array, index: Array, plan: Plan) -> "Trials":
+        no, before = jnp.zeros(len(spins), bool), spins if plan.can_cycle else None
+        return Trials(index, spins, before, jnp.zeros_like(index), index >= 0, no, no, None)
 
-def settle(sweep: Sweep, stop: Stop, cues: Array, index: Array) -> dict[str, Any]:
-    """The fields of a `Recall` for one batch. A negative `index` marks a trial that is padding."""
-    fields, plan = sweep.fields, sweep.fields.plan
-    spins = jnp.pad(cues, ((0, 0), (0, plan.padded_size - plan.size)))
-    summary = sweep.summarise(spins)
-    history = None
-    if stop.record:
-        first = _observe(sweep, stop, spins, summary)
-        history = jnp.repeat(first[:, None], stop.recorded_sweeps + 1, 1)
-    no = jnp.zeros(len(cues), bool)
-    before = spins if plan.can_cycle else None
-    trials = Trials(index, spins, before, jnp.zeros_like(index), index >= 0, no, no, history)
-    trials, summary = _shrinking(sweep, stop, plan.stages, jnp.int32(0), trials, summary)
-    return {
-        "states": trials.spins[:, : plan.size],
-        "overlaps": fields.overlaps(summary),
-        "energy": fields.energy(summary),
-        "sweeps": trials.sweeps,
-        "converged": trials.converged,
-        "cycling": trials.cycling,
-        "history": _continued(trials, stop),
-    }
+    def results(self, size: int) -> dict[str, Any]:
+        """The fields of a `Recall` that need no weights."""
+        return {
+            "states": self.spins[:, :size],
+            "sweeps": self.sweeps,
+            "converged": self.converged,
+            "cycling": self.cycling,
+            "history": None if self.history is None else _continued(self, self.history),
+        }
+
+
+def settle(
+    sweep: Sweep, stop: Stop, trials: Trials, summary: Any, observe: Observe | None = None
+) -> tuple[Trials, Any]:
+    """Sweep one batch from where it stands. The history keeps what `observe` gives."""
+    if observe:
+        history = jnp.repeat(observe(trials.spins, summary)[:, None], stop.recorded_sweeps + 1, 1)
+        trials = dataclasses.replace(trials, history=history)
+    advance = partial(_advance, sweep, stop, observe)
+    return _shrinking(advance, sweep, stop, sweep.plan.stages, trials.sweeps.max(), trials, summary)
 
 
 def _shrinking(
-    sweep: Sweep, stop: Stop, stages: tuple, number: Array, trials: Trials, summary: Any
+    advance: Callable,
+    sweep: Sweep,
+    stop: Stop,
+    stages: tuple,
+    number: Array,
+    trials: Trials,
+    summary: Any,
 ) -> tuple[Trials, Any]:
     """Sweep until the moving trials fit the next stage, then carry on with those alone."""
     (held, width), *later = stages
     held_next = later[0][0] if later else 0
+    last = stop.limit if stop.pause is None else stop.pause
 
     def unfinished(state: tuple[Array, Trials, Any]) -> Array:
         moving = state[1].moving.sum()
-        if sweep.fields.plan.split:  # devices that trade rows must keep in step
+        if sweep.plan.split:  # devices that trade rows must keep in step
             moving = lax.pmax(moving, DEVICE_AXIS)
-        return (moving > held_next) & (state[0] < stop.limit)
+        return (moving > held_next) & (state[0] < last)
 
     def sweep_all(state: tuple[Array, Trials, Any]) -> tuple[Array, Trials, Any]:
         number, trials, summary = state
-        advance = partial(_advance, sweep, stop, number)
+        step = partial(advance, number)
         if width == held:
-            return number + 1, *advance(trials, summary)
+            return number + 1, *step(trials, summary)
         groups = jnp.argsort(~trials.moving).reshape(-1, width)
         return number + 1, *lax.fori_loop(
             0,
             -(-trials.moving.sum() // width),
-            lambda group, batch: _on_some(advance, groups[group], sweep, *batch),
+            lambda group, batch: _on_some(step, groups[group], sweep, *batch),
             (trials, summary),
         )
 
     number, trials, summary = lax.while_loop(unfinished, sweep_all, (number, trials, summary))
     if not later:
         return trials, summary
-    carry_on = partial(_shrinking, sweep, stop, tuple(later), number)
+    carry_on = partial(_shrinking, advance, sweep, stop, tuple(later), number)
     return _on_some(carry_on, jnp.argsort(~trials.moving)[:held_next], sweep, trials, summary)
 
 
@@ -96,13 +108,13 @@ def _on_some(
     update: Callable, chosen: Array, sweep: Sweep, trials: Trials, summary: Any
 ) -> tuple[Trials, Any]:
     """Apply `update` to the chosen trials only."""
-    columns = chosen if sweep.fields.trial_axis == 0 else (..., chosen)
+    columns = chosen if sweep.trial_axis == 0 else (..., chosen)
     new_trials, new_summary = update(_take(trials, chosen), _take(summary, columns))
     return _put(trials, chosen, new_trials), _put(summary, columns, new_summary)
 
 
 def _advance(
-    sweep: Sweep, stop: Stop, number: Array, trials: Trials, summary: Any
+    sweep: Sweep, stop: Stop, observe: Observe | None, number: Array, trials: Trials, summary: Any
 ) -> tuple[Trials, Any]:
     spins, summary = sweep(number, trials.spins, summary, trials.index, trials.moving)
     number, converged, cycling = number + 1, trials.converged, trials.cycling
@@ -112,8 +124,8 @@ def _advance(
         cycling |= trials.moving & ~converged & (spins == trials.before).all(-1)
     out_of_phase = jnp.logical_and(stop.in_phase, (stop.limit - number) % 2 == 1)
     history = trials.history
-    if history is not None:
-        history = history.at[:, number].set(_observe(sweep, stop, spins, summary))
+    if observe and history is not None:
+        history = history.at[:, number].set(observe(spins, summary))
     trials = dataclasses.replace(
         trials,
         spins=spins,
@@ -127,20 +139,12 @@ def _advance(
     return trials, summary
 
 
-def _observe(sweep: Sweep, stop: Stop, spins: Array, summary: Any) -> Array:
-    if stop.record == "states":
-        return spins[:, : sweep.fields.plan.size]
-    return (sweep.fields.energy if stop.record == "energy" else sweep.fields.overlaps)(summary)
-
-
-def _continued(trials: Trials, stop: Stop) -> Array | None:
+def _continued(trials: Trials, history: Array) -> Array:
     """The history, with each finished trial carried on in its fixed point or its cycle."""
-    if trials.history is None:
-        return None
-    numbers, last = jnp.arange(stop.recorded_sweeps + 1), trials.sweeps[:, None]
+    numbers, last = jnp.arange(history.shape[1]), trials.sweeps[:, None]
     repeated = last - trials.cycling[:, None] * ((numbers - last) % 2)
     source = jnp.where(numbers <= last, numbers, repeated)
-    return trials.history[jnp.arange(len(last))[:, None], source]
+    return history[jnp.arange(len(last))[:, None], source]
 
 
 def _take(tree: Any, where: Any) -> Any:
