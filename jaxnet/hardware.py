@@ -36,6 +36,7 @@ class _Launched(Exception):
 # `jit` keeps a separate cache for each value, so a trace for one device never serves another.
 _card = jax.make_user_context(None)
 _intercepting = contextvars.ContextVar("intercepting", default=False)
+_busy_threads = contextvars.ContextVar("busy_threads", default=1)
 
 
 def assume(card: Card) -> AbstractContextManager[Any]:
@@ -61,8 +62,14 @@ def compute_capability() -> float:
 
 
 def cores() -> int:
-    """How many CPU cores this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """How many CPU cores this thread may keep busy."""
+    total = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, total // _busy_threads.get())
+
+
+def share_cores(threads: int) -> None:
+    """Note that this thread is one of so many that work side by side."""
+    _busy_threads.set(threads)
 
 
 def launch(function: Callable[..., T], *arguments: Any) -> T:

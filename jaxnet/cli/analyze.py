@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxnet.cli import common, weight_files
+from jaxnet.cli import common, file_options
 from jaxnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,20 +20,20 @@ def analyze(
         Path | None,
         typer.Argument(help="A matrix or an edge list.  [default: a random balanced network]"),
     ] = None,
-    rows: weight_files.Rows = None,
-    name: weight_files.Name = None,
-    where: weight_files.Where = None,
-    inhibitory: weight_files.Inhibitory = None,
+    rows: file_options.Rows = None,
+    name: file_options.Name = None,
+    where: file_options.Where = None,
+    inhibitory: file_options.Inhibitory = None,
     radius: Annotated[
         float | None,
         typer.Option(metavar="R", help="Rescale the weights to this spectral radius, such as 0.9."),
     ] = None,
     tau: Annotated[float, typer.Option(metavar="TIME", help="The neurons' time constant.")] = 1.0,
-    columns: weight_files.Columns = None,
-    missing: weight_files.Missing = None,
-    match_case: weight_files.MatchCase = None,
-    decimal: weight_files.Decimal = None,
-    encoding: weight_files.Encoding = None,
+    columns: file_options.Columns = None,
+    missing: file_options.Missing = None,
+    match_case: file_options.MatchCase = None,
+    decimal: file_options.Decimal = None,
+    encoding: file_options.Encoding = None,
     seed: common.Seed = 0,
     out: common.Out = None,
     as_json: common.Json = False,
@@ -60,7 +60,7 @@ def analyze(
     if file is None:
         weights, labels = jn.dale_network(jax.random.key(seed), 200).weights, None
     else:
-        loaded = weight_files.read_weights(file, **reading)
+        loaded = file_options.read_weights(file, **reading)
         weights, labels = loaded.weights, loaded.labels
     common.announce_device()
     if radius is not None:

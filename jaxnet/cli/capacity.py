@@ -1,31 +1,33 @@
 """`jaxnet capacity`: how many patterns a memory holds, beside theory."""
 
-import math
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
+from jaxnet.cli import capacity_tables as tables
 from jaxnet.cli.common import (
     Coordinator,
     Json,
     Out,
     Processes,
     ProcessId,
-    Row,
     Seed,
     announce_device,
     join,
+    note,
     output_folder,
     parse_list,
     print_table,
     save_results,
 )
+from jaxnet.cli.file_options import Decimal, Encoding, LabelColumn, Name, Shape, read_patterns
 from jaxnet.errors import InputError, SolveError
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_RULES = ("hebb", "storkey", "pseudoinverse", "margin")
 
 
 def capacity(
@@ -38,14 +40,23 @@ def capacity(
         Option(metavar="X,...", help="Patterns per neuron.  [default: around the transition]"),
     ] = None,
     samples: Annotated[
-        int | None, Option(min=1, help="Pattern sets at each load.  [default: 16 for Hebb]")
+        str | None,
+        Option(
+            metavar="S,...",
+            help="Pattern sets at each load, or a number for each size.  [default: 16 for Hebb]",
+        ),
     ] = None,
     trials: Annotated[
         int | None, Option(min=1, help="Patterns tested in each set.  [default: 64 for Hebb]")
     ] = None,
     rule: Annotated[
-        Literal["hebb", "storkey", "pseudoinverse", "margin"], Option(help="The storage rule.")
+        str,
+        Option(metavar="NAME,...", help=f"Storage rules to compare, among {', '.join(_RULES)}."),
     ] = "hebb",
+    patterns: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Store your own patterns: a table, an array or images."),
+    ] = None,
     degree: Annotated[
         int | None, Option(metavar="K", help="Test a dense memory. Its load is P/N^(K-1).")
     ] = None,
@@ -62,7 +73,11 @@ def capacity(
         ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(help="For one coding level.  [default: the best in theory]")
+        float | None,
+        Option(
+            help="For one coding level, the neurons' threshold  [default: the best in theory]. "
+            "For --patterns, the value above which a pixel is +1  [default: the middle]."
+        ),
     ] = None,
     background: Annotated[
         str | None,
@@ -78,6 +93,11 @@ def capacity(
             help="The final overlap to exceed; 1 is the exact pattern.  [default: 0.8 for Hebb]"
         ),
     ] = None,
+    name: Name = None,
+    label_column: LabelColumn = None,
+    shape: Shape = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
     seed: Seed = 0,
     out: Out = None,
     as_json: Json = False,
@@ -90,53 +110,117 @@ def capacity(
     Run it again to resume, or with more sizes, loads or samples to compute only what is new.
     """
     levels = None if coding_level is None else parse_list("--coding-level", coding_level, float)
+    sets = None if samples is None else parse_list("--samples", samples, int)
+    if sets and min(sets) < 1:
+        raise InputError(f"--samples must be at least 1, not {min(sets)}.")
+    rules = _as_rules(rule)
     given = {
         "sizes": None if sizes is None else parse_list("--sizes", sizes, int),
         "loads": None if loads is None else parse_list("--loads", loads, float),
-        "samples": samples,
+        "samples": sets[0] if sets and len(sets) == 1 else sets,
         "trials": trials,
-        "rule": None if rule == "hebb" else rule,
         "degree": degree,
         "inputs": inputs,
-        "threshold": threshold,
+        "threshold": threshold if patterns is None else None,
         "update": update,
         "criterion": criterion,
     }
-    options = {name: value for name, value in given.items() if value is not None} | {"seed": seed}
+    options = {key: value for key, value in given.items() if value is not None} | {"seed": seed}
     join(coordinator, processes, process_id)
+    reading = {"name": name, "label_column": label_column, "shape": shape}
+    reading |= {"decimal": decimal, "encoding": encoding}
+    if patterns is not None:
+        options["patterns"] = read_patterns(patterns, threshold=threshold, **reading)
+    elif unused := [key for key, value in reading.items() if value is not None]:
+        raise InputError(f"--{unused[0].replace('_', '-')} is for reading --patterns.")
     if background is not None or (levels and len(levels) > 1):
         backgrounds = parse_list("--background", background or "0", float)
-        _against_coding_level(levels, backgrounds, options, out, as_json)
+        _against_coding_level(levels, backgrounds, _with_rule(options, rule), out, as_json)
     else:
-        _against_load(options | ({"coding_level": levels[0]} if levels else {}), out, as_json)
+        options |= {"coding_level": levels[0]} if levels else {}
+        _against_load(rules, options, out, as_json)
 
 
-def _against_load(options: dict[str, Any], out: Path | None, as_json: bool) -> None:
+def _against_load(
+    rules: list[str], options: dict[str, Any], out: Path | None, as_json: bool
+) -> None:
     import jax
+
+    if len(rules) > 1:  # on equal terms, where each rule alone has the defaults that suit it
+        options = {"criterion": 1.0} | ({} if "patterns" in options else {"sizes": [400]}) | options
+    extendable = ("sizes", "loads", "samples", "criterion")
+    folder = _folders(out, "capacity", _with_rule(options, ",".join(rules)), extendable)[1]
+    announce_device()
+    studies, cells = {}, {}
+    for rule in rules:
+        own = out / rule if out and len(rules) > 1 else out
+        cells[rule] = _folders(own, "capacity", _with_rule(options, rule), extendable)[0]
+        studies[rule] = _measure(rule, options, cells[rule], named=len(rules) > 1)
+    if jax.process_index() == 0:
+        _report(studies, folder, as_json)
+        for rule in rules:
+            _require_complete(studies[rule], cells[rule])
+
+
+def _with_rule(options: dict[str, Any], rule: str) -> dict[str, Any]:
+    return options if rule == "hebb" else options | {"rule": rule}
+
+
+def _measure(rule: str, options: dict[str, Any], cells: Path, *, named: bool) -> "xr.Dataset":
+    import jaxnet as jn
+
+    if named:
+        note(f"Rule: {rule}")
+    return jn.capacity(out=cells, rule=jn.margin_rule if rule == "margin" else rule, **options)
+
+
+def _report(studies: dict[str, "xr.Dataset"], folder: Path, as_json: bool) -> None:
+    """Print one table, and save one dataset and one figure, for all the rules."""
+    import matplotlib.pyplot as plt
 
     import jaxnet as jn
 
-    cells, folder = _folders(out, "capacity", options, ("sizes", "loads", "samples", "criterion"))
-    if options.get("rule") == "margin":
-        options["rule"] = jn.margin_rule
-    announce_device()
-    data = jn.capacity(out=cells, **options)
-    if jax.process_index() != 0:
-        return
+    several = len(studies) > 1
+    data = _stacked(studies) if several else next(iter(studies.values()))
+    rows = [
+        {"rule": rule, **row} if several else row
+        for rule, study in studies.items()
+        for row in tables.load_rows(study, rounded=not as_json)
+    ]
+    title = tables.title(data)
+    print_table(rows, as_json=as_json, title=title)
+    for caveat in dict.fromkeys(
+        line for study in studies.values() for line in tables.caveats(study)
+    ):
+        (note if as_json else print)(caveat)
 
-    import matplotlib.pyplot as plt
-
-    title = _title(data)
-    print_table(_load_rows(data, rounded=not as_json), as_json=as_json, title=title)
-    panels = [jn.plot.overlap, jn.plot.capacity, jn.plot.half_load][: 2 + (data.sizes["size"] > 1)]
+    panels = [jn.plot.overlap, jn.plot.capacity]
+    panels += [jn.plot.half_load] * (data.sizes["size"] > 1 and not several)
     figure, axes = plt.subplots(
         1, len(panels), figsize=(4.2 * len(panels), 4), layout="constrained"
     )
     for draw, ax in zip(panels, axes, strict=True):
-        draw(data, ax)
+        for rule, study in studies.items():
+            draw(study, ax, **({"label": rule} if several else {}))
     figure.suptitle(title, fontsize="medium", parse_math=False)
     save_results(folder, "capacity", data, figure)
-    _require_complete(data, cells)
+
+
+def _stacked(studies: dict[str, "xr.Dataset"]) -> "xr.Dataset":
+    """The studies along an axis of rules, with the attributes that they share."""
+    import xarray as xr
+
+    data = xr.concat(
+        list(studies.values()),
+        xr.DataArray(list(studies), dims="rule", name="rule"),
+        data_vars="all",
+        coords="minimal",
+        compat="override",
+        join="outer",
+        fill_value={"failure": "", "theory_caveat": ""},
+        combine_attrs="drop_conflicts",
+    )
+    return data.assign_attrs(memory="Hopfield network", rule=",".join(studies))
 
 
 def _against_coding_level(
@@ -165,7 +249,7 @@ def _against_coding_level(
     data = jn.sparse_capacity(levels, backgrounds, out=cells, **options)
     if jax.process_index() == 0:
         title = f"Sparse memory of {data.attrs['size']:,} neurons, at the best threshold."
-        print_table(_coding_rows(data, rounded=not as_json), as_json=as_json, title=title)
+        print_table(tables.coding_rows(data, rounded=not as_json), as_json=as_json, title=title)
         save_results(folder, "sparse_capacity", data, jn.plot.sparse_capacity(data).figure)
         _require_complete(data, cells)
 
@@ -177,6 +261,10 @@ def _folders(
 
     Otherwise runs that differ only in `extendable` options share cells, but not results.
     """
+    if "patterns" in options:
+        from jaxnet.experiments.fingerprints import fingerprint
+
+        options = options | {"patterns": fingerprint(options["patterns"])}
     fixed = {key: value for key, value in options.items() if key not in extendable}
     return output_folder(out, f"cells/{name}", **fixed), output_folder(out, name, **options)
 
@@ -186,51 +274,8 @@ def _require_complete(data: "xr.Dataset", cells: Path) -> None:
         raise SolveError(f"{failed} cells failed; see {cells / 'failures'}. Run again to retry.")
 
 
-def _title(data: "xr.Dataset") -> str:
-    about = data.attrs
-    names = ("rule", "degree", "coding_level", "threshold", "inputs", "update")
-    settings = [f"{name} = {str(about[name]).split()[0]}" for name in names if name in about]
-    end = f"above {about['criterion']:g}" if about["criterion"] < 1 else "of exactly 1"
-    return (
-        f"{about['memory']} ({', '.join(settings).replace('_', ' ')}). "
-        f"Load is {about['load_definition']}.\n"
-        f"Retrieved: {about['trial']}, ending at an overlap {end}."
-    )
-
-
-def _load_rows(data: "xr.Dataset", *, rounded: bool) -> list[Row]:
-    def row(size: int | None, method: str, load: Any, error: Any, theories: Any) -> Row:
-        estimate = _estimate("half_load", load.item(), error.item(), rounded)
-        predictions = dict(zip(data["theory"].values.tolist(), theories, strict=True))
-        return {"size": size, "method": method, **estimate, **predictions}
-
-    theories = data["theory_load"].values
-    columns = data["size"].values, data["half_load"], data["half_load_error"], theories
-    rows = [row(size, "measured", *rest) for size, *rest in zip(*columns, strict=True)]
-    if "exponent" in data.dims and data["extrapolated_load"].notnull().all():
-        powers = [Fraction(power).limit_denominator(9) for power in data["exponent"].values]
-        limits = powers, data["extrapolated_load"], data["extrapolated_load_error"]
-        for power, load, error in zip(*limits, strict=True):
-            rows.append(row(None, f"limit in N^(-{power})", load, error, theories[-1]))
-    return rows
-
-
-def _coding_rows(data: "xr.Dataset", *, rounded: bool) -> list[Row]:
-    rows = []
-    for level in data["coding_level"].values:
-        for background in data["background"].values:
-            cells = data.sel(coding_level=level, background=background)
-            samples = cells["capacity"].to_series()
-            row = {"coding_level": level, "background": background}
-            row |= _estimate("capacity", cells["capacity"].mean().item(), samples.sem(), rounded)
-            row["threshold"] = round(cells["threshold"].mean().item(), 3)
-            rows.append(row | {"replica": None if background else cells["replica_capacity"].item()})
-    return rows
-
-
-def _estimate(name: str, value: float, error: Any, rounded: bool) -> Row:
-    """A value and its standard error, for reading to the error's second digit."""
-    if not (rounded and error > 0):
-        return {name: value, "error": error}
-    digits = 1 - math.floor(math.log10(error))
-    return {name: round(value, digits), "error": round(error, digits)}
+def _as_rules(text: str) -> list[str]:
+    rules = [rule.strip() for rule in text.split(",")]
+    if not set(rules) <= set(_RULES) or len(set(rules)) < len(rules):
+        raise InputError(f"--rule takes any of {', '.join(_RULES)}, each once, not {text!r}.")
+    return rules

@@ -102,7 +102,7 @@ def print_table(rows: Sequence[Row], *, as_json: bool = False, title: str | None
     from rich.console import Console
     from rich.table import Table
 
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     names = list(dict.fromkeys(name for row in rows for name in row))
     for name in names:
         is_text = any(isinstance(row.get(name), str) for row in rows)

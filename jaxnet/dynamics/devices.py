@@ -1,6 +1,6 @@
 """Using the hardware: every device that is free, and the whole width of a CPU's vectors."""
 
-import functools
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ R = TypeVar("R")
 
 # With fewer numbers than this on each, devices would spend their time waiting for each other.
 _SMALLEST_SHARE = 2**16
+_caller = threading.local()
 
 
 def unclaimed_devices(arguments: PyTree) -> list[Any]:
@@ -39,7 +40,7 @@ def spread_trials(states: PyTree, devices: tuple[Any, ...]) -> PyTree:
 
 
 def on_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """`work` for each item, on all the CPU's cores. One thread's JAX calls would run in turn."""
+    """`work` for each item, on this thread's share of the cores. Its calls would run in turn."""
     if len(items) == 1:
         return [work(items[0])]
     settings = jax.default_device.value, jax.enable_x64.value
@@ -48,13 +49,10 @@ def on_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         with jax.default_device(settings[0]), jax.enable_x64(settings[1]):  # both are per thread
             return jax.block_until_ready(work(item))
 
-    return list(_workers().map(finish, items))
-
-
-@functools.cache
-def _workers() -> ThreadPoolExecutor:
-    """One pool for all callers, so that cells which run side by side don't crowd the cores."""
-    return ThreadPoolExecutor(cores(), "jaxnet")
+    # Each caller keeps its own threads, since starting them takes as long as a small recall.
+    if not hasattr(_caller, "pool"):
+        _caller.pool = ThreadPoolExecutor(cores(), "jaxnet")
+    return list(_caller.pool.map(finish, items))
 
 
 def with_wide_vectors(

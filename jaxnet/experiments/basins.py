@@ -12,7 +12,15 @@ from jaxnet import theory
 from jaxnet.checks import as_count, as_number, check_choice
 from jaxnet.dynamics.recall import recall
 from jaxnet.errors import InputError
-from jaxnet.experiments.assays import Rule, Update, check_load, check_rule, draw_cues, room_for
+from jaxnet.experiments.assays import (
+    Rule,
+    Update,
+    check_load,
+    check_rule,
+    draw_cues,
+    of_all_ages,
+    room_for,
+)
 from jaxnet.experiments.grids import as_list
 from jaxnet.experiments.processes import idle_cores
 from jaxnet.experiments.sweeps import Location, Sweep
@@ -70,6 +78,7 @@ def basins(
         settings=settings,
         threads=threads,
         check_code=False,
+        measurement=1 if rule == "hebb" else 2,  # the first version cued only the oldest patterns
         progress=progress,
     )
     grid = {"load": loads, "cue_overlap": cues, "sample": range(as_count("samples", samples))}
@@ -92,9 +101,12 @@ def _cell(
     count = round(load * size)
     patterns, cues, key = draw_cues(key, size, count, room_for(count), trials)
     flips, order = jax.random.split(key)
+    cued = np.arange(trials) % count
+    if rule != "hebb":  # which alone is sure to treat old and new patterns alike
+        cues = patterns[cued := of_all_ages(jax.random.fold_in(key, 2), count, trials)]
     cues = corrupt(flips, cues, (1 - cue_overlap) / 2)
     out = recall(Hopfield(patterns, rule, count=count), cues, update, key=order, max_sweeps=SWEEPS)
-    final = np.asarray(out.overlaps)[np.arange(trials), np.arange(trials) % count]
+    final = np.asarray(out.overlaps)[np.arange(trials), cued]
     return {"retrieved": np.mean(final > CRITERION), "overlap": final.mean()}
 
 

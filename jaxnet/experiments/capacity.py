@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import PRNGKeyArray
+from jaxtyping import ArrayLike, PRNGKeyArray
 
 from jaxnet.checks import as_count, as_number
+from jaxnet.dynamics.spins.event_plan import event_bytes
 from jaxnet.dynamics.spins.plan import sets_at_once
 from jaxnet.errors import InputError
 from jaxnet.experiments.assays import (
@@ -24,22 +26,24 @@ from jaxnet.experiments.assays import (
     room_for,
 )
 from jaxnet.experiments.datasets import with_provenance
-from jaxnet.experiments.grids import as_list
+from jaxnet.experiments.grids import Grid, as_list
+from jaxnet.experiments.half_loads import with_fits
 from jaxnet.experiments.processes import idle_cores
 from jaxnet.experiments.sweeps import Location, Sweep
-from jaxnet.experiments.transitions import extrapolate, find_window, fit_transition
-from jaxnet.limits import require_memory
+from jaxnet.experiments.transitions import find_window
+from jaxnet.limits import free_bytes, require_memory
 
 
 def capacity(
     sizes: Iterable[int] | int | None = None,
     loads: Iterable[float] | None = None,
-    samples: int | None = None,
+    samples: Iterable[int] | int | None = None,
     trials: int | None = None,
     seed: int = 0,
     out: Location | None = None,
     *,
     rule: Rule = "hebb",
+    patterns: ArrayLike | None = None,
     degree: int | None = None,
     coding_level: float | None = None,
     threshold: float | None = None,
@@ -50,32 +54,36 @@ def capacity(
 ) -> xr.Dataset:
     """Measure the load at which a memory retrieves half of its patterns, for each size.
 
-    At each size and load, `samples` sets of random patterns are stored, and `trials` of each set
-    are tested. The fraction retrieved is fitted by H((load - half_load) / width). For the Hebb
-    rule the half load is then extrapolated in N^(-1/2) and, unless diluted, in N^(-2/3).
+    At each size and load, `samples` sets of patterns are stored, and `trials` of each set are
+    tested, old and new alike. The fraction retrieved is fitted by H((load - half_load) / width).
+    For the Hebb rule the half load is then extrapolated in N^(-1/2). Unless the network is diluted,
+    N^(-2/3) gives a second limit, and the load at which the sizes' curves cross gives a third.
 
     Args:
         sizes: Numbers of neurons. Like `samples` and `trials`, by default what suits the memory.
         loads: Patterns per neuron. By default each size gets its own, around its transition.
-        samples: Independent pattern sets at each size and load.
+        samples: Independent pattern sets at each load: one number, or one for each size.
         trials: Patterns tested in each set, if it has that many.
         seed: The source of all the patterns.
         out: A folder for the cells, as in `sweep`, and for the dataset, capacity.nc.
         rule: "hebb", "storkey", "pseudoinverse", or a function from patterns to weights.
+        patterns: Your own, (P, N) of +1 and -1. Each sample stores a random choice of them.
         degree: Test a dense memory of this degree k. Its load is P / N^(k-1).
         coding_level: Test sparse 0/1 patterns, with this fraction of ones.
         threshold: The sparse memory's threshold; by default the best in theory.
         inputs: Test a diluted network with K inputs to each neuron. Its load is P / K.
         update: The order of updates, as in `recall`.
         criterion: The final overlap that a trial must exceed, or 1 for the exact pattern. By
-            default 0.8 for the Hebb rule, 1 for other rules and dense memories, 0.7 for sparse
-            patterns, and 0.2 for diluted networks.
+            default 0.8 for the Hebb rule, 1 for other rules, your own patterns and dense
+            memories, 0.7 for sparse patterns, and 0.2 for diluted networks.
         progress: Whether to draw bars on stderr.
 
     Returns:
         By size, load and sample: `retrieved`, a fraction of the trials, and their mean `overlap`.
-        By size: `half_load`, `half_load_error`, `width`, and `theory_load` for each theory.
-        By exponent: `extrapolated_load` and `extrapolated_load_error`.
+        By size: `half_load`, `half_load_error`, `width`, and `theory_load` for each theory, at the
+        `criterion` in use. `theory_caveat` says where a theory is known not to apply.
+        By exponent: `extrapolated_load`, `extrapolated_load_error` and the fit's `chi_squared`.
+        Where the curves cross: `crossing_load`, `crossing_load_error` and `crossing_chi_squared`.
         A load that a size was not tested at is NaN.
 
     >>> data = jn.capacity([200], [0.05, 0.2, 0.4], samples=2, trials=8, progress=False)
@@ -84,6 +92,7 @@ def capacity(
     """
     assay = choose_assay(
         rule=rule,
+        patterns=patterns,
         degree=degree,
         coding_level=coding_level,
         threshold=threshold,
@@ -92,27 +101,38 @@ def capacity(
         update=update,
     )
     sizes = as_list("sizes", assay.sizes if sizes is None else sizes)
-    sizes = sorted(as_count("sizes", size, minimum=2) for size in sizes)
-    samples = as_count("samples", assay.samples if samples is None else samples)
+    sizes = [as_count("sizes", size, minimum=2) for size in sizes]
+    sets = _samples_by_size(assay.samples if samples is None else samples, sizes)
     criterion = assay.criterion if criterion is None else as_number("criterion", criterion)
     if criterion > 1:
         raise InputError(f"`criterion` is an overlap, so it must be at most 1, not {criterion}.")
     if loads is not None:
         loads = sorted(as_number("loads", load) for load in as_list("loads", loads))
-    largest = max(_cell_bytes(assay, size, loads, criterion) for size in sizes)
+    largest = max(_cell_bytes(assay, size, loads or [], criterion) for size in sizes)
     # A user's rule may not be safe to call from several threads.
-    threads = 1 if callable(rule) else idle_cores(8 * largest)
+    threads = 1 if callable(rule) else idle_cores(largest)
 
     study = _Study(assay, criterion, threads, seed=seed, out=out, progress=progress)
-    plan = {size: loads or study.find_loads(size, samples) for size in sizes}
-    data = _with_fits(study.measure(plan, samples), assay, criterion)
+    grids = [
+        _grid(size, loads, count) if loads else study.find_grid(size, count)
+        for size, count in sets.items()
+    ]
+    data = with_fits(study.measure(grids), assay, criterion)
+    missed = set(data["size"].values[data["half_load"].isnull()].tolist()) - study.hopeless
+    if missed and data.sizes["load"] > 1:
+        warnings.warn(
+            f"At N = {', '.join(map(str, sorted(missed)))} retrieval does not fall through one "
+            "half at these loads, so the half load is NaN. Widen the loads, or leave them out.",
+            stacklevel=2,
+        )
+    counts = list(sets.values())
     data = with_provenance(
         data,
         memory=assay.memory,
         trial=assay.trial,
         criterion=criterion,
         load_definition=assay.load,
-        samples=samples,
+        samples=counts if len(set(counts)) > 1 else counts[0],
     )
     study.sweep.save("capacity", data)
     return data
@@ -123,6 +143,7 @@ class _Study:
 
     def __init__(self, assay: Assay, criterion: float, threads: int, **options: Any) -> None:
         self.assay, self.criterion = assay, criterion
+        self.hopeless: set[int] = set()  # the sizes at which a search found no transition
         self._rooms: dict[int, int] = {}
         settings = {field.name: getattr(assay, field.name) for field in dataclasses.fields(assay)}
         self.sweep = Sweep(
@@ -130,17 +151,16 @@ class _Study:
             settings={"memory": assay.memory, **settings},
             batch=self._batch,
             threads=threads,
+            measurement=assay.measurement,
             check_code=False,
             **options,
         )
 
-    def measure(
-        self, plan: Mapping[int, list[float]], samples: int, *, label: str | None = "Cells"
-    ) -> xr.Dataset:
-        """The trials at each size's loads, and the fraction of them retrieved."""
-        for size, loads in plan.items():
-            self._rooms[size] = max(self._rooms.get(size, 0), self._count(size, max(loads)))
-        grids = [{"size": [size], "load": plan[size], "sample": range(samples)} for size in plan]
+    def measure(self, grids: list[Grid], *, label: str | None = "Cells") -> xr.Dataset:
+        """The trials of these grids, each of one size, and the fraction of them retrieved."""
+        for grid in grids:
+            [size] = grid["size"]
+            self._rooms[size] = max(self._rooms.get(size, 0), self._count(size, max(grid["load"])))
         data = self.sweep.run(grids, dims={"final_overlap": ["trial"]}, label=label).sortby("load")
         final = data["final_overlap"].astype(float)
         # Each bar lies clear of the overlaps that can occur, so that rounding can't matter.
@@ -150,39 +170,57 @@ class _Study:
         data["retrieved_overlap"] = final.where(success).mean("trial")
         return data
 
-    def find_loads(self, size: int, samples: int) -> list[float]:
-        """Loads around the transition, extended until they are seen to span it."""
+    def find_grid(self, size: int, samples: int) -> Grid:
+        """Loads around the transition or, if there is none, the few at which it was sought."""
         unit, most = self.assay.unit(size), self.assay.most(size)
-        counts = self._first_counts(size)
+        pilots: dict[int, float] = {}
+        few = min(samples, self.assay.pilot_samples)
+
+        def pilot(count: int) -> float:
+            data = self.measure([_grid(size, [count / unit], few)], label=None)
+            return pilots.setdefault(count, data["retrieved"].mean().item())
+
+        if (loads := self.assay.known_loads(size, self.criterion)) is None:
+            # From below, where trials settle soonest.
+            guess = round(0.8 * self.assay.first_guess(size, self.criterion) * unit)
+            if (window := find_window(pilot, min(max(1, guess), most), most)) is None:
+                self._give_up(size, pilots)
+                return _grid(size, [count / unit for count in sorted(pilots)], few)
+            loads = np.linspace(*window, 5) / unit
+        easy = [load for load in self.assay.easy_loads() if load < loads[0]]
+        counts = sorted({max(1, self._count(size, load)) for load in [*easy, *loads]})
+        return self._spanning(size, counts, samples)
+
+    def _spanning(self, size: int, counts: list[int], samples: int) -> Grid:
+        """These numbers of patterns, extended until they are seen to span the transition."""
+        unit, most = self.assay.unit(size), self.assay.most(size)
         step = max(1, counts[-1] - counts[max(0, len(counts) - 2)])
         while True:
-            loads = [count / unit for count in counts]
-            data = self.measure({size: loads}, samples, label=f"N = {size}")
+            grid = _grid(size, [count / unit for count in counts], samples)
+            data = self.measure([grid], label=f"N = {size}")
             fractions = data["retrieved"].mean("sample").values[0]
             # Among a few trials, a steep fall is as likely to be chance.
             falls = -np.diff(fractions) * (np.diff(counts) > 1) * (samples * self.assay.trials >= 8)
             if fractions[0] < 0.6 and counts[0] > 1:
                 counts.insert(0, max(1, counts[0] - step))
             elif fractions[-1] > 0.4 and counts[-1] < most:
-                counts.append(counts[-1] + step)
+                counts.append(min(counts[-1] + step, most))
             elif falls.max(initial=0) > 0.7:
                 counts.insert(falls.argmax() + 1, sum(counts[falls.argmax() :][:2]) // 2)
             else:
-                return loads
+                return grid
             step *= 2
 
-    def _first_counts(self, size: int) -> list[int]:
-        unit, most = self.assay.unit(size), self.assay.most(size)
-
-        def pilot(count: int) -> float:
-            return self.measure({size: [count / unit]}, 1, label=None)["retrieved"].item()
-
-        if (loads := self.assay.known_loads(size, self.criterion)) is None:
-            # From below, where trials settle soonest.
-            guess = 0.8 * min(1, *self.assay.predictions(size, self.criterion).values()) * unit
-            loads = np.linspace(*find_window(pilot, max(1, round(guess)), most), 5) / unit
-        easy = [load for load in self.assay.easy_loads() if load < loads[0]]
-        return sorted({max(1, self._count(size, load)) for load in [*easy, *loads]})
+    def _give_up(self, size: int, pilots: Mapping[int, float]) -> None:
+        self.hopeless.add(size)
+        finding = "not even one stored pattern is retrieved"
+        if pilots[count := max(pilots)] > 0.5:
+            finding = f"most patterns are still retrieved with {count:,} stored, the most to try"
+        warnings.warn(
+            f"At N = {size} retrieval does not fall through one half, so the half load is NaN: "
+            f"at a criterion of {self.criterion:g}, {finding}.",
+            stacklevel=5,
+        )
 
     def _count(self, size: int, load: float) -> int:
         return round(load * self.assay.unit(size))
@@ -207,49 +245,33 @@ def _together(assay: Assay, keys: PRNGKeyArray, size: int, counts: Any, room: in
     return jax.vmap(lambda key, count: assay.overlaps(key, size, count, room))(keys, counts)
 
 
-def _cell_bytes(assay: Assay, size: int, loads: list[float] | None, criterion: float) -> int:
-    """The least memory that this size needs. A size that can't be run is refused now."""
+def _grid(size: int, loads: list[float], samples: int) -> Grid:
+    return {"size": [size], "load": loads, "sample": range(samples)}
+
+
+def _cell_bytes(assay: Assay, size: int, loads: list[float], criterion: float) -> int:
+    """The memory that a cell of this size may take. A size that can't be run is refused now."""
     unit = assay.unit(size)
-    assay.check_size(size)
+    assay.check(size, loads, criterion)
     if loads:
         check_load(loads[0], size, unit)
-    load = loads[-1] if loads else min(assay.predictions(size, criterion).values())
+    load = loads[-1] if loads else assay.first_guess(size, criterion)
     needed = assay.least_bytes(size, round(load * unit))
     require_memory(
         needed,
         f"Testing {load * unit:,.0f} patterns of {size:,} neurons",
         "Lower the size, the load or the number of trials.",
     )
-    return needed
+    # Cells that start together would each count on the same free memory for their matrices.
+    matrix = event_bytes(size, round(load * unit), assay.trials)
+    return 8 * needed + 2 * matrix * (2 * matrix < free_bytes())
 
 
-def _with_fits(data: xr.Dataset, assay: Assay, criterion: float) -> xr.Dataset:
-    """`data` with each size's half load, the theories beside it, and its extrapolations."""
-    sizes, fits = data["size"].values.tolist(), []
-    for size in sizes:
-        cells = data.sel(size=size)
-        trials = cells["final_overlap"].count("trial").values
-        loads = cells["patterns"].values / float(assay.unit(size))
-        fits.append(fit_transition(loads, np.round(cells["retrieved"].values * trials), trials))
-    half, error, width = np.array(fits).T
-    missed = [size for size, load in zip(sizes, half, strict=True) if np.isnan(load)]
-    if missed and data.sizes["load"] > 1:
-        warnings.warn(
-            f"At N = {', '.join(map(str, missed))} retrieval does not fall through one half at "
-            "these loads, so the half load is NaN. Widen the loads, or leave them out.",
-            stacklevel=3,
+def _samples_by_size(samples: Any, sizes: list[int]) -> dict[int, int]:
+    each = list(samples) if np.iterable(samples) else [samples]
+    if len(each) not in (1, len(sizes)):
+        raise InputError(
+            f"`samples` must be one number, or one for each of the {len(sizes)} sizes, not {each}."
         )
-    data = data.assign(half_load=("size", half), half_load_error=("size", error))
-    data["width"] = "size", width
-
-    predictions = [assay.predictions(size, criterion) for size in sizes]
-    data["theory_load"] = ("size", "theory"), [list(loads.values()) for loads in predictions]
-    data = data.assign_coords(theory=list(predictions[0]))
-    if not assay.exponents or criterion == 1:
-        return data
-    limits = [extrapolate(np.float_power(sizes, -p), half, error) for p in assay.exponents]
-    names = ("extrapolated_load", "extrapolated_load_error", "slope", "chi_squared")
-    columns = {
-        name: ("exponent", column) for name, column in zip(names, np.array(limits).T, strict=True)
-    }
-    return data.assign(columns).assign_coords(exponent=list(assay.exponents))
+    counts = itertools.cycle([as_count("samples", count) for count in each])
+    return dict(sorted(zip(sizes, counts, strict=False)))

@@ -2,6 +2,7 @@
 
 sweep.json           the format's version, and the settings that all the cells share
 cells/NAME.npz       the arrays of one finished cell
+cells/NAME.v2.npz    the same cell, by version 2 of a study's measurement, and so on
 failures/NAME.txt    the traceback of a cell that failed, until it succeeds
 """
 
@@ -26,11 +27,12 @@ _CELL = "cell/values"
 class Folder:
     """The cells of one sweep on disk. Every file is written whole or not at all."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, measurement: int = 1) -> None:
         if path.exists() and not path.is_dir():
             raise InputError(f"`out` must be a folder, but {path} is a file.")
         path.mkdir(parents=True, exist_ok=True)
         self.path, self._manifest = path, path / "sweep.json"
+        self._suffix = ".npz" if measurement == 1 else f".v{measurement}.npz"
 
     def check(self, settings: Mapping[str, Any], code: Mapping[str, str]) -> None:
         """Refuse a folder whose cells come from other settings, or from other code."""
@@ -77,7 +79,7 @@ class Folder:
         write_atomically(self._failure_file(cell), f"{cell}\n\n{traceback}".encode())
 
     def _cell_file(self, cell: Cell) -> Path:
-        return self.path / "cells" / f"{cell.name}.npz"
+        return self.path / "cells" / (cell.name + self._suffix)
 
     def _failure_file(self, cell: Cell) -> Path:
         return self.path / "failures" / f"{cell.name}.txt"

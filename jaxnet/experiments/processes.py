@@ -11,7 +11,7 @@ from jax._src.distributed import global_state
 
 from jaxnet.checks import as_count
 from jaxnet.errors import InputError
-from jaxnet.hardware import cores, on_cpu
+from jaxnet.hardware import cores, on_cpu, share_cores
 from jaxnet.limits import free_bytes
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ def on_local_devices(
     if len(devices) == 1 or chosen is not None:
         devices = [chosen] * threads
     # A lone item is left free to spread itself over the devices.
-    if len(devices) == 1 or len(items) == 1:
+    if len(devices) == 1 or len(items) <= 1:
         yield from ((item, work(item)) for item in items)
         return
 
@@ -98,7 +98,8 @@ def on_local_devices(
         finally:
             idle.put(device)
 
-    pool = ThreadPoolExecutor(len(devices))
+    workers = min(len(devices), len(items))
+    pool = ThreadPoolExecutor(workers, initializer=share_cores, initargs=(workers,))
     try:
         for future in as_completed([pool.submit(on_idle_device, item) for item in items]):
             yield future.result()

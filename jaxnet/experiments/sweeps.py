@@ -89,7 +89,8 @@ class Sweep:
 
     With `batch`, cells that share their first axis's value are computed `batch(value)` at a time:
     the function gets arrays for the other axes and for `key`, and returns a row for each cell.
-    A lone device runs `threads` such calls at once.
+    A lone device runs `threads` such calls at once. A study raises `measurement`, its version, when
+    cells that it finished earlier should no longer be used.
     """
 
     def __init__(
@@ -101,6 +102,7 @@ class Sweep:
         settings: Mapping[str, Any] | None = None,
         batch: Callable[[Any], int] | None = None,
         threads: int = 1,
+        measurement: int = 1,
         check_code: bool = True,
         progress: bool = True,
     ) -> None:
@@ -112,7 +114,8 @@ class Sweep:
             raise InputError(f"`seed` must be below 2**63, not {seed}.")
         self._settings, self._batch, self._threads = dict(settings or {}), batch, threads
         self._described = {name: _describe(value) for name, value in self._settings.items()}
-        self._folder = None if out is None else Folder(Path(out))
+        self._folder = None if out is None else Folder(Path(out), measurement)
+        self._measurement = measurement
         self._code = fingerprints(function) if self._folder else {}
         self._check_code, self._claimed = check_code, False
         self._progress = progress and jax.process_index() == 0
@@ -138,7 +141,8 @@ class Sweep:
                 advance(1)
         self._report_failures(cells)
         data = assemble(cells, [self._results[cell.name] for cell in cells], dims or {})
-        return with_provenance(data, **{"seed": self._seed, **self._described})
+        own = {"seed": self._seed, "measurement_version": self._measurement}
+        return with_provenance(data, **(own | self._described))
 
     def save(self, name: str, data: xr.Dataset) -> None:
         """Write `name`.nc beside the cells, from one process."""

@@ -57,6 +57,15 @@ class RandomPatterns(eqx.Module):
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
+    @jax.jit
+    def as_bytes(self) -> Int8[Array, "P N"]:
+        """All the patterns at once, at one hash for 64 values."""
+        count, size = self.shape
+        tiles = jnp.arange(-(-count // TILE))[:, None]
+        words = jnp.stack(random_words(self.seed, jnp.arange(size), tiles), 1)
+        bits = (words[:, :, None] >> jnp.arange(32, dtype=jnp.uint32)[:, None]) & 1
+        return lax.optimization_barrier((1 - 2 * bits.astype(jnp.int8)).reshape(-1, size)[:count])
+
     def bits(self, neurons: Array) -> UInt32[Array, "K words"]:
         """Those neurons' values in every pattern, 32 patterns to a word."""
         tiles = jnp.arange(-(-len(self) // TILE))

@@ -21,35 +21,45 @@ _PHASE_LABELS = {
 }
 
 
-def capacity(data: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """The fraction retrieved against the load, from `jn.capacity`, with each size's fit."""
-    ax = labelled_axes(ax, f"load {data.attrs['load_definition']}", "fraction retrieved")
-    for index, (size, cells) in enumerate(_by_size(data)):
-        _sample_means(ax, cells["retrieved"], "load", color=colour(index), label=f"N = {size:,}")
+def capacity(data: xr.Dataset, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+    """The fraction retrieved against the load, from `jn.capacity`, with each size's fit.
+
+    To compare studies on one `ax`, give each a `label`. Theories are then left out.
+    """
+    criterion = data.attrs["criterion"]
+    test = "exactly" if criterion == 1 else f"to an overlap above {criterion:g}"
+    ax, unit = _load_axes(data, ax, f"fraction retrieved {test}")
+    for cells, style in _series(data, ax, label):
+        _sample_means(ax, cells["retrieved"], "load", unit, **style)
         middle, width = cells["half_load"].item(), cells["width"].item()
         loads = np.linspace(cells["load"].min().item(), cells["load"].max().item(), 300)
-        ax.plot(loads, tail((loads - middle) / width), color=colour(index), lw=1, alpha=0.5)
-    closest = data["theory_load"].isel(size=-1, theory=0)
-    ax.axvline(closest.item(), color=THEORY, lw=1.2, label=_theory_label(data))
+        fitted = tail((loads - middle) / width)
+        if np.isnan(width) or "given_patterns" in data.attrs:  # no fit, or none for the tails
+            loads, fitted = cells["load"].values, cells["retrieved"].mean("sample").values
+        ax.plot(unit * loads, fitted, color=style["color"], lw=1, alpha=0.5)
+    if label is None and np.isfinite(closest := _closest_theory(data)[-1]):
+        ax.axvline(closest, color=THEORY, lw=1.2, label=_theory_label(data))
     ax.set_ylim(-0.03, 1.03)
-    ax.legend(frameon=False, fontsize="small")
+    _legend(ax)
     return ax
 
 
-def overlap(data: xr.Dataset, ax: Axes | None = None) -> Axes:
-    """The mean final overlap against the load, from `jn.capacity`, beside any theory of it."""
-    ax = labelled_axes(ax, f"load {data.attrs['load_definition']}", "mean final overlap")
-    for index, (size, cells) in enumerate(_by_size(data)):
-        _sample_means(ax, cells["overlap"], "load", color=colour(index), label=f"N = {size:,}")
-        ax.plot(
-            cells["load"], cells["overlap"].mean("sample"), color=colour(index), lw=1, alpha=0.25
-        )
-    predicted = data["theory_load"].values[-1, 0]
-    low, high = min(data["load"].values[0], predicted), max(data["load"].values[-1], predicted)
-    loads = np.linspace(0.9 * low, 1.03 * high, 600)
-    for dashes, (name, curve) in zip(_DASHES, _overlap_theories(data, loads).items(), strict=False):
+def overlap(data: xr.Dataset, ax: Axes | None = None, *, label: str | None = None) -> Axes:
+    """The mean final overlap against the load, from `jn.capacity`, beside any theory of it.
+
+    `label` is as in `capacity`.
+    """
+    ax, unit = _load_axes(data, ax, "mean final overlap")
+    for cells, style in _series(data, ax, label):
+        _sample_means(ax, cells["overlap"], "load", unit, **style)
+        means = cells["overlap"].mean("sample")
+        ax.plot(unit * cells["load"], means, color=style["color"], lw=1, alpha=0.25)
+    shown = [*data["load"].values, _closest_theory(data)[-1]]
+    loads = np.linspace(0.9 * np.nanmin(shown), 1.03 * np.nanmax(shown), 600)
+    theories = _overlap_theories(data, loads) if label is None else {}
+    for dashes, (name, curve) in zip(_DASHES, theories.items(), strict=False):
         ax.plot(loads, curve, dashes, color=THEORY, lw=1.2, label=name)
-    ax.legend(frameon=False, fontsize="small", loc="lower left")
+    _legend(ax, "lower left" if theories else "best")
     return ax
 
 
@@ -62,9 +72,9 @@ def half_load(data: xr.Dataset, ax: Axes | None = None) -> Axes:
         measured_points(ax, x[index], value, error, color=colour(index), zorder=3)
     ax.locator_params("x", nbins=5)
     reach = np.linspace(0, 1.05 * x.max(), 100)
-    predicted = data["theory_load"].values[:, 0]
-    curve = (reach[[0, -1]], predicted[[0, 0]]) if np.ptp(predicted) == 0 else (x, predicted)
-    ax.plot(*curve, color=THEORY, lw=1.2, label=_theory_label(data, at_size=False))
+    if np.isfinite(predicted := _closest_theory(data)).all():
+        curve = (reach[[0, -1]], predicted[[0, 0]]) if np.ptp(predicted) == 0 else (x, predicted)
+        ax.plot(*curve, color=THEORY, lw=1.2, label=_theory_label(data, at_size=False))
     if "exponent" in data.dims and data["extrapolated_load"].notnull().all():
         for index, exponent in enumerate(data["exponent"].values):
             fit, power = data.isel(exponent=index), Fraction(exponent).limit_denominator(9)
@@ -73,6 +83,10 @@ def half_load(data: xr.Dataset, ax: Axes | None = None) -> Axes:
             label = f"fit in $N^{{-{power}}}$: {limit:.4f} ± {error:.4f}"
             ax.plot(reach, line, _DASHES[index + 1], color="0.4", lw=1.2, label=label)
             measured_points(ax, 0, limit, error, color="0.4", markerfacecolor="white", zorder=3)
+    if "crossing_load" in data and data["crossing_load"].notnull():
+        limit, error = data["crossing_load"].item(), data["crossing_load_error"].item()
+        label = f"curves cross: {limit:.4f} ± {error:.4f}"
+        measured_points(ax, 0, limit, error, fmt="s", color=THEORY, zorder=4, label=label)
     ax.legend(frameon=False, fontsize="small")
     return ax
 
@@ -137,14 +151,45 @@ def _by_size(data: xr.Dataset) -> list[tuple[int, xr.Dataset]]:
     ]
 
 
-def _sample_means(ax: Axes, values: xr.DataArray, along: str, **style: str) -> None:
+def _load_axes(data: xr.Dataset, ax: Axes | None, ylabel: str) -> tuple[Axes, int]:
+    """Axes of the load, and 1; or for a user's patterns, axes of their number, and N."""
+    if "given_patterns" not in data.attrs:
+        return labelled_axes(ax, f"load {data.attrs['load_definition']}", ylabel), 1
+    ax = labelled_axes(ax, "patterns stored", ylabel)
+    ax.set_xscale("log")  # rules differ a hundredfold on correlated patterns
+    ax.xaxis.set_major_formatter("{x:g}")
+    return ax, data["size"].item()
+
+
+def _series(data: xr.Dataset, ax: Axes, label: str | None) -> list[tuple[xr.Dataset, dict]]:
+    """Each size's cells, with a label and a colour that the axes don't have yet."""
+    series = []
+    for index, (size, cells) in enumerate(_by_size(data), len(ax.containers)):
+        names = [label] * bool(label) + [f"N = {size:,}"] * (not label or data.sizes["size"] > 1)
+        series.append((cells, {"color": colour(index), "label": ", ".join(map(str, names))}))
+    return series
+
+
+def _legend(ax: Axes, place: str = "best") -> None:
+    for text in ax.legend(frameon=False, fontsize="small", loc=place).get_texts():
+        text.set_parse_math(False)  # a user's label stays text
+
+
+def _closest_theory(data: xr.Dataset) -> np.ndarray:
+    """Its load at each size, or NaN."""
+    if "theory" not in data.dims:
+        return np.full(data.sizes["size"], np.nan)
+    return data["theory_load"].values[:, 0]
+
+
+def _sample_means(ax: Axes, values: xr.DataArray, along: str, unit: int = 1, **style: str) -> None:
     count = values.count("sample")
     error = values.std("sample") / np.sqrt((count - 1).where(count > 1))
-    measured_points(ax, values[along], values.mean("sample"), error, **style)
+    measured_points(ax, unit * values[along], values.mean("sample"), error, **style)
 
 
 def _theory_label(data: xr.Dataset, *, at_size: bool = True) -> str:
-    loads = data["theory_load"].values[:, 0]
+    loads = _closest_theory(data)
     name = data["theory"].values[0].replace("_", " ")
     if np.ptp(loads) == 0:
         return f"{name}: {loads[-1]:.4g}"

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
+from scipy.special import erfinv
 
 import jaxnet as jn
 from jaxnet.cli.main import main
@@ -35,7 +36,9 @@ def test_the_command_reuses_the_cells_and_reports_them(hebb, capsys, monkeypatch
     printed = capsys.readouterr()
     [row] = json.loads(printed.out)
     assert row["half_load"] == data["half_load"].item()
-    assert (row["replica"], row["signal_to_noise"]) == pytest.approx((0.137906, 2 / np.pi), 1e-5)
+    simple = 0.8**2 / (2 * erfinv(0.8) ** 2)  # the load at which m = erf(m / sqrt(2 load)) is 0.8
+    assert (row["replica"], row["signal_to_noise"]) == pytest.approx((0.137906, simple), 1e-5)
+    assert row["criterion"] == 0.8 and "does not apply to a fully connected" in printed.err
     assert "Running on" in printed.err and (folder / "capacity.png").stat().st_size > 10_000
 
 
@@ -63,6 +66,26 @@ def test_padding_and_batching_change_no_number(monkeypatch):
     together = jn.capacity(loads=[0.1, 0.4, 0.8], **options)["final_overlap"]
     xr.testing.assert_equal(*xr.align(alone, together))
     assert alone.sel(load=0.1).count() == 2 * 4  # four patterns make only four trials
+
+
+def test_the_table_has_three_limits_and_each_fits_chi_squared(tmp_path, capsys):
+    command = ["capacity", "--sizes", "800,100,300", "--samples", "4,16,8", "--json"]
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    rows = {row["method"]: row for row in json.loads(capsys.readouterr().out)}
+    data = xr.load_dataset(tmp_path / "capacity.nc")
+    assert data["retrieved"].count("sample").max("load").values.tolist() == [16, 8, 4]
+    x, errors = data["size"].values ** -0.5, data["half_load_error"].values
+    misfit = np.polyfit(x, data["half_load"].values, 1, w=1 / errors, full=True)[1].item()
+    assert rows["limit in N^(-1/2)"]["chi_squared"] == pytest.approx(misfit)
+    crossing = rows["curves cross"]
+    assert crossing["degrees_of_freedom"] == 1 and crossing["error"] < 0.01
+    assert crossing["half_load"] == pytest.approx(0.14, abs=3 * crossing["error"])
+
+
+def test_a_search_that_finds_no_transition_says_so_after_a_few_cells():
+    with pytest.warns(UserWarning, match="still retrieved with 512 stored"):
+        data = jn.capacity(32, rule=lambda _: np.eye(32), **QUIET)
+    assert data["half_load"].isnull().all() and data["retrieved"].size < 8
 
 
 def test_loads_that_miss_the_transition_give_no_half_load():
@@ -132,6 +155,10 @@ def test_basins_are_smaller_than_amari_and_maginu_predict():
         ("--degree 9", "GiB"),
         ("--samples 0", "--samples"),
         ("--rule oja", "--rule"),
+        ("--rule hebb,hebb", "each once"),
+        ("--sizes 100,200 --samples 1,2,3", "one for each of the 2 sizes"),
+        ("--patterns no-such-file.csv", "no-such-file.csv"),
+        ("--label-column 0", "--patterns"),
         ("--degree 3 --inputs 10", "different memories"),
         ("--inputs 100 --sizes 50", "below the 50 neurons"),
         ("--threshold 0.5", "coding_level"),

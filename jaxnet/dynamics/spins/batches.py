@@ -60,7 +60,7 @@ def shaped_like_cues(results: dict[str, Any], shape: tuple[int, ...]) -> dict[st
 def _on_one_device(
     plan: Plan, memory: Memory, cues: Array, index: Array, noise: Any, stop: Stop
 ) -> tuple[dict[str, Any], Trials | None]:
-    fields, width = fields_of(memory, plan), plan.batch
+    fields, width = _fields_of(memory, plan), plan.batch
     sweep = BlockSweep(fields, *noise)
 
     def observe(spins: Array, summary: Any) -> Array:
@@ -82,7 +82,7 @@ def _on_one_device(
     return jax.tree.map(lambda array: array.reshape(len(cues), *array.shape[2:]), results)
 
 
-def fields_of(memory: Memory, plan: Plan) -> Fields:
+def _fields_of(memory: Memory, plan: Plan) -> Fields:
     if isinstance(memory, SparseMemory):
         return CovarianceFields(memory, plan)
     if isinstance(memory, PolynomialMemory):

@@ -20,7 +20,8 @@ def pack(signs: Int8[Array, "..."], axis: int) -> UInt32[Array, "words K"]:
     parts = jnp.split(jnp.pad(signs, padding), 32, axis)
     bits = ((part < 0).astype(jnp.uint32) << place for place, part in enumerate(parts))
     words = lax.optimization_barrier(functools.reduce(jnp.bitwise_or, bits))
-    return lax.optimization_barrier(words.T) if axis else words
+    # Flattened, or XLA would only relabel the axes, and read the words far apart ever after.
+    return lax.optimization_barrier(words.T.ravel()).reshape(words.T.shape) if axis else words
 
 
 def sign_products(

@@ -2,9 +2,10 @@
 
 import dataclasses
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -12,13 +13,16 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxnet.dynamics.devices import on_cores, with_wide_vectors
-from jaxnet.dynamics.spins.batches import fields_of, shaped_like_cues
+from jaxnet.dynamics.spins.batches import shaped_like_cues
 from jaxnet.dynamics.spins.events import EventSweep, IntegerWeights, hebb_weights, rounded_weights
 from jaxnet.dynamics.spins.fields import Fields
+from jaxnet.dynamics.spins.matrix import ProductFields
+from jaxnet.dynamics.spins.overlaps import HebbFields
 from jaxnet.dynamics.spins.plan import Plan
 from jaxnet.dynamics.spins.settle import Stop, Trials, settle
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.networks.hopfield import Hopfield
+from jaxnet.networks.patterns import RandomPatterns
 
 _compiled = with_wide_vectors(jax.jit, static_argnums=0)
 
@@ -32,6 +36,8 @@ def run_events(
     paused: Trials | None = None,
 ) -> dict[str, Any]:
     """The fields of a `Recall`, for int8 `cues` (..., N), or for trials `paused` on their way."""
+    if isinstance(memory.patterns, RandomPatterns):  # far smaller than the matrix to come
+        memory = eqx.tree_at(attrgetter("patterns"), memory, memory.patterns.as_bytes())
     if is_transformed():
         return _run_traced(plan, memory, cues, key, stop)
     weights, batches = _prepare(plan, memory, cues if paused is None else paused)
@@ -67,9 +73,12 @@ def _prepare(
 
     trials = jax.tree.map(padded, start)
     fields, rows, summary = _summarised(plan, memory, trials.spins)
-    sums = fields.sums(fields.catch_up(summary, rows), rows, trials.spins)
+    sums = fields.sums(summary, rows, trials.spins)
     if memory.matrix is None:
-        weights, sums = hebb_weights(rows, memory.count), sums + memory.count * trials.spins
+        weights, sums = (
+            hebb_weights(jnp.asarray(memory.patterns), memory.count),
+            sums + memory.count * trials.spins,
+        )
     else:
         weights, sums = rounded_weights(memory.matrix.as_matrix(), sums)
     batches = [slice(first, first + plan.batch) for first in range(0, len(sums), plan.batch)]
@@ -97,7 +106,7 @@ def _measure(
 def _summarised(plan: Plan, memory: Hopfield, spins: Array) -> tuple[Fields, Any, Any]:
     """The fields, rows and summary that a parallel step of all these spins would start from."""
     # Planned as for one trial, a matrix is used as it lies: one product can't repay a transpose.
-    fields = fields_of(memory, dataclasses.replace(plan, update="parallel", stages=((1, 1),)))
+    plan = dataclasses.replace(plan, update="parallel", stages=((1, 1),))
+    fields: Fields = (HebbFields if memory.matrix is None else ProductFields)(memory, plan)
     rows = fields.rows(jnp.arange(plan.size))
-    empty = fields.empty(len(spins))
-    return fields, rows, fields.update(empty, rows, jnp.zeros_like(spins), spins)
+    return fields, rows, fields.add(fields.empty(len(spins)), rows, spins)

@@ -7,7 +7,6 @@ left. So a wrong guess at the number of sweeps costs a small factor, whatever th
 
 from typing import NamedTuple
 
-from jaxnet.checks import is_concrete
 from jaxnet.dynamics.spins.plan import Plan, memory_budget
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.hardware import cores, on_cpu
@@ -52,7 +51,7 @@ def plan_events(memory: Memory, trials: int, update: str, limit: int) -> EventPl
 def event_layout(memory: Hopfield, trials: int, update: str) -> Plan:
     """All neurons in one block, and the trials in batches for the cores to take in turn."""
     # Several batches to a core even out the slow trials, but each draws its own random orders.
-    most = 1 if is_transformed() else cores() * (1 if update == "random" else 4)
+    most = 1 if is_transformed() or cores() == 1 else cores() * (1 if update == "random" else 4)
     batches = min(most, max(1, round(2 * _costs(memory, trials).flips / _LEAST_BATCH_NS)))
     if batches > cores():
         batches -= batches % cores()
@@ -100,6 +99,6 @@ def _costs(memory: Hopfield, trials: int) -> _Costs:
 
 
 def _expected_sweeps(memory: Hopfield) -> float:
-    count = int(memory.count) if is_concrete(memory.count) else memory.shape[0]
-    crowded = memory.matrix is None and count > _CROWDED * memory.size
+    # By the patterns given and not the `count` stored, so that every count runs the same program.
+    crowded = memory.matrix is None and memory.shape[0] > _CROWDED * memory.size
     return max(_FEW_SWEEPS, crowded * memory.size**0.5 / 2)

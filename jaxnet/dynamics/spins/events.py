@@ -11,10 +11,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int8, Int16, Int32, PRNGKeyArray
 
-from jaxnet.dynamics.spins.bits import sign_products
+from jaxnet.dynamics.spins.bits import pack, sign_products
 from jaxnet.dynamics.spins.event_plan import INT16_MOST
 from jaxnet.dynamics.spins.matrix import is_tie
-from jaxnet.dynamics.spins.overlaps import Block
 from jaxnet.dynamics.spins.plan import Plan
 from jaxnet.dynamics.spins.sweep import Sweep
 
@@ -48,12 +47,11 @@ class IntegerWeights(eqx.Module):
         return lax.cond(certain, lambda: certain, from_matrix)
 
 
-def hebb_weights(patterns: Block, count: Array) -> IntegerWeights:
+def hebb_weights(patterns: Int8[Array, "P N"], count: Array) -> IntegerWeights:
     """N J, exactly. Its diagonal of P is left in, and the margin takes it out of the fields."""
-    bits = patterns.packed(over_neurons=False)
-    return IntegerWeights(
-        sign_products(bits, bits, count, jnp.int16), jnp.full(bits.shape[1], count, jnp.int32)
-    )
+    bits = pack(jnp.where(jnp.arange(len(patterns))[:, None] < count, patterns, 0), 0)
+    columns = sign_products(bits, bits, count, jnp.int16)
+    return IntegerWeights(columns, jnp.full(len(columns), count, jnp.int32))
 
 
 def rounded_weights(matrix: Array, fields: Array) -> tuple[IntegerWeights, Int32[Array, "B N"]]:

@@ -33,13 +33,6 @@ class Block(NamedTuple):
         """(..., K) -> (..., P)."""
         return _through(values, self.by_pattern, self.by_neuron)
 
-    def packed(self, *, over_neurons: bool) -> UInt32[Array, "words _"]:
-        """The values as bits, with a column for each pattern, or else for each neuron."""
-        if self.by_neuron is not None:
-            return pack(self.by_neuron, 0 if over_neurons else 1)
-        assert self.by_pattern is not None
-        return pack(self.by_pattern, 1 if over_neurons else 0)
-
 
 def _through(values: Array, summed_last: Any, summed_first: Any) -> Array:
     if summed_last is None:
@@ -139,7 +132,10 @@ class RunningHebbFields(HebbFields):
 
     def rows(self, neurons: Array) -> Block:
         block = super().rows(neurons)
-        return block if self.plan.on_gpu else block._replace(bits=block.packed(over_neurons=True))
+        if self.plan.on_gpu:
+            return block
+        values, axis = (block.by_pattern, 1) if block.by_neuron is None else (block.by_neuron, 0)
+        return block._replace(bits=pack(jnp.asarray(values), axis))
 
     def empty(self, trials: int) -> Any:
         overlaps = super().empty(trials)

@@ -1,11 +1,14 @@
-"""The options of every command that reads a weight file."""
+"""The options of every command that reads a file of weights or of patterns."""
 
 import re
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxnet.cli.common import parse_list
 from jaxnet.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,6 +44,11 @@ MatchCase = Annotated[
 ]
 Decimal = Annotated[str | None, _option("--decimal", ".|,", "The decimal mark, if in doubt.")]
 Encoding = Annotated[str | None, _option("--encoding", "NAME", "A text file's, if not UTF-8.")]
+LabelColumn = Annotated[
+    str | None,
+    _option("--label-column", "I|False", "A column of labels to leave out, counted from 0."),
+]
+Shape = Annotated[str | None, _option("--shape", "HEIGHT,WIDTH", "The size to give all images.")]
 
 
 def read_weights(
@@ -54,17 +62,44 @@ def read_weights(
     """`load_weights`, from the options as they were typed, and with errors in the same terms."""
     from jaxnet.files.weights import load_weights
 
-    options = {option: value for option, value in options.items() if value is not None}
     if where:
         options["where"] = _conditions(where)
     if inhibitory:
         options["inhibitory"] = [_cells(item) for item in inhibitory.split(",")]
     if columns:
         options["columns"] = [_column(item) for item in columns.split(",")]
+    return _read(load_weights, path, options)
+
+
+def read_patterns(
+    path: Path, *, label_column: str | None, shape: str | None, **options: Any
+) -> Any:
+    """`load_patterns`, in the same way."""
+    from jaxnet.files.patterns import load_patterns
+
+    if label_column is not None:
+        if not re.fullmatch(r"-?\d+|false", label_column.lower()):
+            raise InputError(f"--label-column takes a position or False, not {label_column!r}.")
+        options["label_column"] = label_column.lower() != "false" and int(label_column)
+    if shape is not None:
+        options["shape"] = tuple(parse_list("--shape", shape, int))
+        if len(options["shape"]) != 2:
+            raise InputError(f"--shape takes HEIGHT,WIDTH, not {shape!r}.")
+    return _read(load_patterns, path, options)
+
+
+def _read(load: Callable[..., Any], path: Path, options: dict[str, Any]) -> Any:
+    def in_flags(message: object) -> str:
+        return re.sub(r"`(\w+)(?:=([^`]*))?`", _as_flag, str(message))
+
     try:
-        return load_weights(path, **options)
+        with warnings.catch_warnings(record=True) as caught:
+            loaded = load(path, **{name: v for name, v in options.items() if v is not None})
     except InputError as error:
-        raise InputError(re.sub(r"`(\w+)(?:=([^`]*))?`", _as_flag, str(error))) from None
+        raise InputError(in_flags(error)) from None
+    for warning in caught:
+        warnings.warn(in_flags(warning.message), warning.category, stacklevel=3)
+    return loaded
 
 
 def _conditions(texts: list[str]) -> dict[str | int, list[str]]:
