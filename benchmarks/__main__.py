@@ -8,18 +8,22 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.report import Row, write_docs
+from benchmarks.report import Row, draw_ratios, write_docs
 
 MODULES = ("ceilings", "recall", "capacity", "rates", "attractors", "tuning", "linear", "balanced")
+FOR_GPUS = ("agreement", "headline")
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("modules", nargs="*", default=MODULES, help=f"any of {', '.join(MODULES)}")
+    parser.add_argument(
+        "modules", nargs="*", default=MODULES, help=f"any of {', '.join(MODULES + FOR_GPUS)}"
+    )
     parser.add_argument("--only", default="", help="run the jobs whose names contain this text")
     parser.add_argument("--full", action="store_true", help="add the jobs that take minutes")
     parser.add_argument("--out", type=Path, default=Path("jaxnet-results/benchmarks"))
-    parser.add_argument("--docs", action="store_true", help="put all results under --out in docs/")
+    parser.add_argument("--docs", action="store_true", help="put these modules' results in docs/")
     options = parser.parse_args()
 
     # Several processes share the GPU, so none may claim all of its memory.
@@ -36,9 +40,11 @@ def main() -> None:
         kept = {row["job"]: row for row in (_read(path) if options.only else []) + rows}
         path.write_text(json.dumps(list(kept.values()), indent=1))
         measured += rows
-    if options.docs:
-        rows = [row for name in MODULES for row in _read(options.out / f"{name}.json")]
-        write_docs(rows, Path(__file__).parents[1] / "docs")
+        if options.docs:  # at once, in case a later module runs out of time
+            write_docs(list(kept.values()), DOCS)
+    everything = [_read(options.out / f"{name}.json") for name in MODULES]
+    if options.docs and all(everything):
+        draw_ratios([row for rows in everything for row in rows], DOCS / "images" / "speed.png")
     if missed := [row["job"] for row in measured if not row["met"]]:
         sys.exit("Missed: " + "; ".join(missed))
 

@@ -17,12 +17,17 @@ Call = Callable[[], Any]
 GRID = 2 * np.pi * np.arange(128) / 128
 
 
-def jobs(full: bool) -> Iterator[Job | Figure]:
+def null_vectors(full: bool) -> Iterator[Job]:
     eig = Rival(dense_left_vector, *((30, 100) if ON_GPU else (100, 1000)))
     yield Job("Left null vector, N 2048", lambda: left_vector(2048), {"eig": eig}, 1e-3)
     if full or ON_GPU:
         limit = 0.05 if ON_GPU else None
         yield Job("Left null vector, N 2^20", lambda: left_vector(2**20), within_seconds=limit)
+
+
+def jobs(full: bool) -> Iterator[Job | Figure]:
+    yield from null_vectors(full)
+    if full or ON_GPU:
         yield Job("Bump, N 2^20", lambda: functools.partial(jn.bump, jn.ring(2**20), 1.0))
     yield Job("Bumps at 1000 angles, N 3001", lambda: bumps(3001, 1000))
     yield Job("Drift at 256 angles, dense perturbation, N 1001", lambda: drift_curve(1001))

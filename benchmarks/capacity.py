@@ -12,16 +12,46 @@ import numpy as np
 import xarray as xr
 
 import jaxnet as jn
-from benchmarks.harness import Figure, Job, Timing, time_call
+from benchmarks.harness import Figure, Job, Rival, Timing, time_call
+from benchmarks.recall_rivals import event_driven
 
 
 def jobs(full: bool) -> Iterator[Job | Figure]:
+    yield _study()
     yield from _command_line(full)
     yield from _theory()
     yield from _reference_values()
     yield from _growth(full)
     if full:
         yield from _long_reference_values()
+
+
+def _study() -> Job:
+    """The same cells by both, each on patterns of its own: so only the mean overlaps can agree."""
+    sizes, samples = [1000, 2000, 4000, 8000], 2
+
+    def ours() -> xr.Dataset:
+        return jn.capacity(sizes, samples=samples, progress=False)
+
+    def by_hand() -> Callable[[], np.ndarray]:
+        counts, random = ours()["patterns"], np.random.default_rng(0)
+
+        def overlap(count: int, size: int) -> float:
+            patterns = random.integers(2, size=(count, size), dtype=np.int8) * np.float32(2) - 1
+            return np.mean(event_driven(patterns, patterns[:64])() * patterns[:64])
+
+        def mean_overlap(size: int) -> float:
+            cells = counts.sel(size=size).to_series().dropna()
+            return np.mean([overlap(int(count), size) for count in cells])
+
+        return lambda: np.array(list(map(mean_overlap, sizes)))
+
+    return Job(
+        f"A whole study, N 1,000 to 8,000, {samples} samples",
+        lambda: lambda: ours()["overlap"].mean(["load", "sample"]).values,
+        {"event-driven numba": Rival(by_hand, must=1, goal=3, needs="numba")},
+        tolerance=0.06,
+    )
 
 
 def _command_line(full: bool) -> Iterator[Job]:

@@ -4,6 +4,7 @@ import importlib
 import math
 import platform
 import sys
+import traceback
 from pathlib import Path
 
 import jax
@@ -17,9 +18,20 @@ def run_module(name: str, only: str, full: bool) -> list[Row]:
     rows = []
     for case in importlib.import_module(f"benchmarks.{name}").jobs(full):
         if only in case.name:
-            rows.append(measure(case) | {"module": name, "machine": describe_machine()})
+            rows.append(
+                _attempt(case) | {"module": name, "machine": describe_machine(), "gpu": ON_GPU}
+            )
             print(*as_lines(rows[-1]), sep="\n", flush=True)
     return rows
+
+
+def _attempt(case: Job | Figure) -> Row:
+    """A job that fails, as one too large for the card would, must not cost the others' results."""
+    try:
+        return measure(case)
+    except Exception as error:
+        traceback.print_exc()
+        return {"job": case.name, "failure": type(error).__name__, "met": False}
 
 
 def measure(case: Job | Figure) -> Row:
@@ -63,6 +75,9 @@ def describe_machine() -> str:
         lines = info.read_text().splitlines() if info.exists() else []
         models = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
         device = f"{psutil.cpu_count()} cores of {next(models, platform.processor())}"
+        flags = {flag for line in lines if line.startswith("flags") for flag in line.split()}
+        sets = {"avx512_vnni": "AVX-512 with VNNI", "avx512f": "AVX-512", "avx2": "AVX2"}
+        device += next((f" ({name})" for flag, name in sets.items() if flag in flags), "")
     return f"{device}, jax {jax.__version__}, Python {platform.python_version()}"
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,10 +52,15 @@ def by_euler(
 ) -> Call:
     start, duration = random_states(trials, net.size), steps * DT
     times = None if saves else [duration]
-    run = partial(
-        jn.simulate, net, start, duration, times=times, dt=DT, solver=diffrax.Euler(), **options
-    )
-    return lambda: run().states if saves else run().final
+
+    def run(net: jn.RateNetwork, start: Array) -> Array:
+        out = jn.simulate(
+            net, start, duration, times=times, dt=DT, solver=diffrax.Euler(), **options
+        )
+        return out.states if saves else out.final
+
+    # As the rivals are. On a CPU the call's cost is a small part, or is what the job is to show.
+    return partial(eqx.filter_jit(run) if ON_GPU else run, net, start)
 
 
 def by_scan(
@@ -223,14 +229,17 @@ def bump_job(trials: int, *, gradient: bool, must: float, goal: float, **options
     return Job(
         f"{what} following a cue, N 1024, batch of {trials}, 1000 Euler steps"
         + ", fused" * bool(options),
-        lambda: call(ours) if gradient else partial(ours(trials), speeds),
+        partial(call, ours),
         {
             "canns": Rival(partial(call, moving_bump.with_canns), must, goal, "canns"),
             "BrainPy, low rank": Rival(
                 partial(call, moving_bump.with_brainpy), must, goal, "brainpy"
             ),
             "plain JAX, low rank": Rival(partial(call, moving_bump.with_plain_jax)),
-        },
+        }
+        | (
+            {} if gradient else {"jaxnet outside jit": Rival(lambda: partial(ours(trials), speeds))}
+        ),
         1e-3 if gradient else 1e-5,
     )
 
@@ -247,7 +256,7 @@ def gradient_memory_ratio(trials: int) -> float:
     return theirs / ours
 
 
-def jobs(full: bool) -> Iterator[Job | Figure]:
+def with_targets() -> Iterator[Job | Figure]:
     trials = 1024 if ON_GPU else 64
     if ON_GPU:
         yield dense_job(4096, trials, 200, must=3, goal=4)
@@ -266,6 +275,9 @@ def jobs(full: bool) -> Iterator[Job | Figure]:
         name = "Memory of that gradient in canns, over that in jaxnet"
         yield Figure(name, partial(gradient_memory_ratio, trials), at_least=30 if ON_GPU else 10)
 
+
+def jobs(full: bool) -> Iterator[Job | Figure]:
+    yield from with_targets()
     yield ring_job("Cosine ring", jn.cosine_ring, 777, 1, 1000)
     yield ring_job("Cosine ring", jn.cosine_ring, 1000, 50, 1000, saves=True)
     yield ring_job("Ring", jn.ring, 300, 10_000, 100)

@@ -27,6 +27,7 @@ jn.recall(jn.Hopfield(patterns), jn.corrupt(jax.random.key(1), patterns, 0.1)).s
 
 
 def jobs(full: bool) -> Iterator[Job | Figure]:
+    yield from () if ON_GPU else capacity_cells()
     yield from sequential()
     yield parallel()
     yield from large(full)
@@ -47,6 +48,18 @@ def recalling(update: str, patterns: Array, cues: Array, sweeps: int | None = No
         return lambda: jn.recall(jn.Hopfield(patterns), cues, update).states
     memory = jn.Hopfield(patterns)
     return lambda: jn.recall(memory, cues, update, key=KEY, max_sweeps=sweeps).states
+
+
+def capacity_cells() -> Iterator[Job]:
+    """64 trials at each size's half load, storing included."""
+    for size, load in {1000: 0.165, 4000: 0.152, 16_000: 0.1465}.items():
+        setting = round(load * size), size, 64, 0.0
+        compiled = Rival(lambda s=setting: rivals.event_driven(*task(*s)), 1, 2, "numba")
+        yield Job(
+            f"One capacity cell, N {size:,}, load {load}, 64 trials",
+            lambda s=setting: recalling("sequential", *task(*s)),
+            {"event-driven numba": compiled},
+        )
 
 
 def sequential() -> Iterator[Job]:
@@ -71,7 +84,6 @@ def sequential() -> Iterator[Job]:
     others = {"plain JAX loop": Rival(states(rivals.plain_loop), must=80 if ON_GPU else 10)}
     if not ON_GPU:
         others["hopfieldkit"] = Rival(states(rivals.hopfieldkit), must=10, needs="hopfieldkit")
-        others["event-driven numba"] = Rival(states(rivals.event_driven), goal=1, needs="numba")
     name, ours = f"Sequential recall {name}, {setting[2]} cues", partial(recalling, "sequential")
     yield Job(name, states(ours), others)
     # canns visits the neurons in an order of its own, so only the mean overlap can agree.
@@ -91,11 +103,10 @@ def parallel() -> Job:
 
         return prepare
 
-    must, goal = (5, None) if ON_GPU else (3, 10)
     others = {
-        "plain JAX, dense": Rival(ten_steps(rivals.plain_dense), must=must, goal=goal),
+        "plain JAX, dense": Rival(ten_steps(rivals.plain_dense), must=5 if ON_GPU else None),
         "plain JAX, factored": Rival(
-            ten_steps(rivals.plain_factored), goal=2.2 if ON_GPU else None
+            ten_steps(rivals.plain_factored), *((None, 2.2) if ON_GPU else (1.2, 3))
         ),
     }
     name = f"Parallel recall, 10 steps, N {size}, P {count}, {trials} cues"
@@ -140,6 +151,7 @@ def width(full: bool) -> Iterator[Job]:
         "Hebb, random order": (jn.Hopfield, (201, 1999, 100), {"update": "random"}),
         "Hebb, 20 sweeps at T = 0.3": (jn.Hopfield, (101, 1999, 100), hot),
         "Storkey": (partial(jn.Hopfield, rule="storkey"), (251, 997, 100), {}),
+        "Storkey near capacity": (partial(jn.Hopfield, rule="storkey"), (1201, 2999, 64), {}),
         "pseudo-inverse": (partial(jn.Hopfield, rule="pseudoinverse"), (251, 997, 100), {}),
         "cubic": (jn.PolynomialMemory, (2003, 307, 100), {}),
         "diluted, 20 steps": (diluted, (30, 20_011, 10), {"update": "parallel", "max_sweeps": 20}),

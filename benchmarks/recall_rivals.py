@@ -3,6 +3,7 @@
 With no number of `sweeps`, a rival runs to convergence and its time includes storing the patterns.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -80,8 +81,8 @@ def hopfieldkit(patterns: Array, cues: Array) -> Call:
     return run
 
 
-def event_driven(patterns: Array, cues: Array) -> Call:
-    """What an expert would compile: keep every field, and add a row of weights for each flip."""
+@functools.cache
+def _compiled_loop() -> Callable[..., None]:
     import numba
 
     @numba.njit(parallel=True)
@@ -97,12 +98,18 @@ def event_driven(patterns: Array, cues: Array) -> Call:
                         for j in range(len(row)):
                             fields[j] += change * row[j]
 
+    return relax
+
+
+def event_driven(patterns: Array, cues: Array) -> Call:
+    """What an expert would compile: keep every field, and add a row of weights for each flip."""
+
     def run() -> np.ndarray:
         stored, states = np.asarray(patterns), np.asarray(cues)
         matrix = stored.T @ stored
         np.fill_diagonal(matrix, 0)
         fields, spins = (states @ matrix).astype(np.int32), states.astype(np.int8)
-        relax(matrix.astype(np.int16), fields, spins)
+        _compiled_loop()(matrix.astype(np.int16), fields, spins)
         return spins
 
     return run

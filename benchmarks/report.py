@@ -25,11 +25,14 @@ def as_lines(row: Row) -> Iterator[str]:
 
 
 def write_docs(rows: list[Row], docs: Path) -> None:
-    parts = [_PREFACE]
-    for module, group in itertools.groupby(rows, lambda row: row["module"]):
-        group = list(group)
+    """Rewrite the sections that these rows belong to, and keep the others."""
+    page = docs / "benchmarks.md"
+    kept = page.read_text(encoding="utf-8").split("\n## ")[1:]
+    sections = {section.partition("\n")[0]: section for section in kept}
+    for (module, gpu), members in itertools.groupby(rows, lambda row: (row["module"], row["gpu"])):
+        group, title = list(members), module.capitalize() + " on a GPU" * gpu
         machines = "; ".join(dict.fromkeys(row["machine"] for row in group))
-        parts.append(f"## {module.capitalize()}\n\nOn {machines}.\n")
+        parts = [f"{title}\n\nOn {machines}.\n"]
         for header, timed in ((_TIMES, True), (_VALUES, False)):
             table = [cells for row in group if ("warm" in row) == timed for cells in _cells(row)]
             lines = [
@@ -37,11 +40,14 @@ def write_docs(rows: list[Row], docs: Path) -> None:
                 for cells in table
             ]
             parts += ["\n".join([header, *lines, ""])] * bool(lines)
-    (docs / "benchmarks.md").write_text("\n".join(parts), encoding="utf-8")
-    _draw_ratios(rows, docs / "images" / "speed.png")
+        sections[title] = "\n".join(parts)
+    page.write_text("\n## ".join([_PREFACE, *sections.values()]), encoding="utf-8")
 
 
 def _cells(row: Row) -> Iterator[list[str]]:
+    if "failure" in row:
+        yield [row["job"], f"failed with {row['failure']}", ""]
+        return
     if "value" in row:
         low, high = row["range"]
         bounds = [f"≥ {low:.6g}"] * math.isfinite(low) + [f"≤ {high:.6g}"] * math.isfinite(high)
@@ -82,7 +88,7 @@ def _ratio(ratio: float) -> str:
     return f"{ratio:,.0f}x" if ratio >= 99 else f"{ratio:.3g}x"
 
 
-def _draw_ratios(rows: list[Row], path: Path) -> None:
+def draw_ratios(rows: list[Row], path: Path) -> None:
     import matplotlib.pyplot as plt  # the processes that measure never need it
 
     judged = [(row, rival) for row in rows for rival in row.get("rivals", ()) if rival["must"]]

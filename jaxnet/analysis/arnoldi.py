@@ -38,7 +38,12 @@ def rightmost(
     def restart(carry: tuple[Mode, Array]) -> tuple[Mode, Array]:
         old, count = carry
         basis, hessenberg = _arnoldi(operator, old.vector, probes, depth)
-        values, mixtures = jnp.linalg.eig(hessenberg[:, :-1])
+        # On a GPU the default is cuSOLVER, which launches its kernels for one matrix at a time.
+        values, mixtures = lax.linalg.eig(
+            hessenberg[:, :-1],
+            compute_left_eigenvectors=False,
+            implementation=lax.linalg.EigImplementation.LAPACK,
+        )
         order = jnp.argsort(-values.real, axis=-1)
         values = jnp.take_along_axis(values, order, axis=-1)
         mixture = jnp.take_along_axis(mixtures, order[:, None, :1], axis=-1)[..., 0]

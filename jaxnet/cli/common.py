@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import math
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -81,14 +80,12 @@ def announce_device() -> None:
     """Say what the command runs on, and how to get a GPU that JAX can't see."""
     import jax
 
+    from jaxnet.cli.gpu_advice import gpu_advice
     from jaxnet.experiments.datasets import device_name
 
     note(f"Running on {device_name()}.")
-    if jax.default_backend() == "cpu" and shutil.which("nvidia-smi"):
-        note(
-            "This machine has an NVIDIA driver, but JAX is not using a GPU. "
-            'To get it, run: pip install "jax[cuda13]"'
-        )
+    if jax.default_backend() == "cpu" and (advice := gpu_advice()):
+        note(advice)
 
 
 def print_table(rows: Sequence[Row], *, as_json: bool = False, title: str | None = None) -> None:

@@ -180,8 +180,7 @@ def repeat_steps(
 
     def several(turn: Array, states: PyTree) -> PyTree:
         for within in range(unrolled):
-            # Without the barrier, XLA fuses steps into each other and computes them many times.
-            states = lax.optimization_barrier(step(start + turn * unrolled + within, states))
+            states = _unfused(step(start + turn * unrolled + within, states))
         return states
 
     if unrolled > 1:
@@ -218,15 +217,14 @@ def _run_by_chunks(
         moved = stepper.step(states, clock)
         if chunks.padded:
             moved = jax.tree.map(functools.partial(jnp.where, real), moved, states)
-        return moved, None
+        return _unfused(moved) if chunks.unrolled > 1 else moved, None
 
     def chunk(states: PyTree, span: tuple[Array, Array, Array | None]) -> tuple[PyTree, PyTree]:
         start, length, offset = span
         within = jnp.arange(chunks.longest, dtype=jnp.int32)
         turns = stepper.schedule.clock_at(start + within), within < length
-        unroll = _STEPS_PER_GPU_TURN // 2 if on_gpu() else 1
         seen = stepper.record(states, start, offset)
-        return lax.scan(step, states, turns, unroll=unroll)[0], seen
+        return lax.scan(step, states, turns, unroll=chunks.unrolled)[0], seen
 
     def group(states: PyTree, spans: Any) -> tuple[PyTree, PyTree]:
         states, seen = lax.scan(chunk, states, spans)
@@ -244,6 +242,11 @@ def _run_by_chunks(
         return jnp.moveaxis(in_order[chunks.saved], 0, 1)
 
     return jax.tree.map(gather, seen, stepper.observe(final)), final, coarse.any(axis=0)
+
+
+def _unfused(states: PyTree) -> PyTree:
+    """Without a barrier, XLA fuses unrolled steps into each other and computes them many times."""
+    return lax.optimization_barrier(states)
 
 
 def _none_of(states: PyTree) -> Array:

@@ -10,8 +10,10 @@ from jaxtyping import Array
 
 from jaxnet.checks import is_concrete
 from jaxnet.errors import InputError
+from jaxnet.hardware import on_gpu
 
 _MOST_STEPS = 2**31 - 1
+_STEPS_PER_GPU_TURN = 5  # half of a plain run's, since the backward pass doubles the program
 
 
 class Clock(NamedTuple):
@@ -67,6 +69,7 @@ class Chunks(eqx.Module):
     offsets: Any
     saved: Any  # the chunk that each save begins; one past the last for the end of the run
     longest: int = eqx.field(static=True)
+    unrolled: int = eqx.field(static=True)
     padded: bool = eqx.field(static=True)
 
 
@@ -117,7 +120,12 @@ def plan_chunks(schedule: Schedule) -> Chunks:
     # Keeping every state of a short run costs little, and saves the recomputation.
     steps_per_group = max(math.isqrt(total), 64)
     limit = max(min(steps_per_group, 2 * total // len(spans)), 1)
-    longest = math.ceil(spans.max() / math.ceil(spans.max() / limit))
+    # The length that wastes fewest steps on padding. Unless it is a whole number of turns of the
+    # loop, XLA copies all the states that the chunk has kept, to join on the last few.
+    unrolled = min(_STEPS_PER_GPU_TURN if on_gpu() else 1, limit)
+    choices = unrolled * np.arange(-(-limit // unrolled), (limit - 1) // (2 * unrolled), -1)
+    distinct, repeats = np.unique(spans, return_counts=True)
+    longest = int(choices[np.argmin(-(-distinct // choices[:, None]) @ repeats * choices)])
     counts = np.maximum(-(-spans // longest), np.arange(len(spans)) > 0)
 
     span = np.repeat(np.arange(len(spans)), counts)
@@ -137,5 +145,6 @@ def plan_chunks(schedule: Schedule) -> Chunks:
         None if offsets is None else np.asarray(offsets)[save_of_chunk].reshape(groups, -1),
         saved,
         longest,
+        unrolled,
         bool((lengths < longest).any()),
     )

@@ -236,12 +236,14 @@ class _Study:
         if len(counts) == 1:
             overlaps = np.asarray(self.assay.overlaps(key[0], size, counts[0], room))[None]
         else:
-            overlaps = _together(self.assay, key, size, np.array(counts, np.int32), room)
+            overlaps = overlaps_together(self.assay, key, size, np.array(counts, np.int32), room)
         return {"final_overlap": overlaps, "patterns": counts}
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2, 4))
-def _together(assay: Assay, keys: PRNGKeyArray, size: int, counts: Any, room: int) -> Overlaps:
+def overlaps_together(
+    assay: Assay, keys: PRNGKeyArray, size: int, counts: Any, room: int
+) -> Overlaps:
     return jax.vmap(lambda key, count: assay.overlaps(key, size, count, room))(keys, counts)
 
 

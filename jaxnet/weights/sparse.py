@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from jaxnet.checks import as_entries, as_floats
 from jaxnet.errors import InputError
+from jaxnet.hardware import on_cpu
 from jaxnet.weights.base import ONCE, AbstractWeights, Product, total
 from jaxnet.weights.products import dense_product
 
@@ -69,11 +70,17 @@ class Sparse(AbstractWeights):
 
         def multiply(rates: Array) -> Array:
             batch = rates.reshape(-1, width)
-            if len(batch) > 1 and self.values.size:
+            if len(batch) > 1 and self.values.size and on_cpu():
                 from jax.experimental.sparse import BCSR  # slow to import
 
                 # Reads each synapse once for all the trials.
                 received = (BCSR((self.values, self.columns, bounds), shape=self.shape) @ batch.T).T
+            elif len(batch) > 1 and self.values.size:
+                # On a GPU, BCSR would work out each synapse's row again in every product.
+                arriving = self.values[:, None] * _gathered(batch.T, self.columns)
+                received = jax.ops.segment_sum(
+                    arriving, self.rows, height, indices_are_sorted=True
+                ).T
             else:
                 received = jax.vmap(lambda one: _multiply_bundles(*bundles, one, height))(batch)
             return received.reshape(*rates.shape[:-1], height)
@@ -102,11 +109,15 @@ class Sparse(AbstractWeights):
         return values, self.columns[synapses], rows
 
 
+def _gathered(rates: Array, senders: Array) -> Array:
+    return jnp.asarray(rates).at[senders].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def _multiply_bundles(
     values: Array, columns: Array, rows: Array, rates: Array, height: int
 ) -> Array:
     arriving = total(
-        weights * rates.at[senders].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        weights * _gathered(rates, senders)
         for weights, senders in zip(values, columns, strict=True)
     )
     return jax.ops.segment_sum(arriving, rows, height, indices_are_sorted=True)

@@ -2,9 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
+from jaxnet.cli import gpu_advice
 from jaxnet.cli.common import announce_device, print_table
 from jaxnet.cli.main import main
 
@@ -28,11 +31,31 @@ def test_json_is_strict(capsys):
     assert json.loads(capsys.readouterr().out) == [{"a": None, "b": [None, 1], "c": 3}]
 
 
-def test_an_unused_gpu_is_pointed_out(capsys, monkeypatch):
+@pytest.mark.parametrize(
+    ("cards", "installed", "system", "advice"),
+    [
+        ("9.0, 580.65.06", "", "linux", 'run: pip install "jax[cuda13]"'),
+        ("9.0, 550.54.15", "", "linux", 'run: pip install "jax[cuda12]"'),
+        ("9.0, 580.1\n7.0, 580.1", "cuda13", "linux", 'cuda13-pjrt && pip install "jax[cuda12]"'),
+        ("8.0, 580.65.06", "cuda13", "linux", "JAX_PLATFORMS=cuda shows why"),
+        ("8.6, 581.15", "", "win32", "WSL 2"),
+        ("7.0, 515.43", "", "linux", "Update its driver"),
+        ("3.7, 470.1", "", "linux", "needs 5.2"),
+        ("No devices were found", "", "linux", "can't describe a GPU"),
+    ],
+)
+def test_the_advice_fits_the_card(cards, installed, system, advice, capsys, monkeypatch):
+    for name in ("JAX_PLATFORMS", "CUDA_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("jax.default_backend", lambda: "cpu")
     monkeypatch.setattr(shutil, "which", {"nvidia-smi": "/usr/bin/nvidia-smi"}.get)
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: SimpleNamespace(stdout=cards))
+    monkeypatch.setattr(gpu_advice, "find_spec", lambda name: name == f"jax_{installed}_plugin")
+    monkeypatch.setattr(gpu_advice, "sys", SimpleNamespace(platform=system))
     announce_device()
-    assert "jax[cuda13]" in capsys.readouterr().err
+    assert advice in capsys.readouterr().err
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    assert gpu_advice.gpu_advice() is None
 
 
 def test_an_out_that_cannot_be_a_folder_is_one_line(tmp_path, capsys):

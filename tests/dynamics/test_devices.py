@@ -56,3 +56,12 @@ def test_the_code_chosen_for_a_gpu_gives_the_cpus_states_and_gradients(h100):
     for ours, plain in zip(got, expected, strict=True):
         assert 0 < np.linalg.norm(ours - plain) < 1e-3 * np.linalg.norm(plain)
     np.testing.assert_allclose(got[0], expected[0], atol=1e-5)
+
+
+def test_a_gpus_sparse_product_equals_the_dense_one(h100):
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(50, 70)) * (rng.random((50, 70)) < 0.05)
+    rates = rng.random((3, 2, 70)).astype(np.float32)
+    with assume(h100):
+        product = jax.jit(lambda weights: weights.product(6)(rates))(jn.Sparse(matrix))
+    np.testing.assert_allclose(product, rates @ matrix.T, atol=1e-6)

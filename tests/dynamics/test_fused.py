@@ -80,14 +80,25 @@ def test_the_interpreted_kernel_matches_xla(case, monkeypatch):
     np.testing.assert_allclose(got, expected, atol=2e-6 * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("case", ["Gaussian ring", "low rank"])
+def test_constants_that_the_registers_cannot_hold_are_read_at_each_use(case, monkeypatch):
+    body = kernel._body
+    monkeypatch.setattr(
+        kernel, "_body", lambda program, tile, _, *refs: body(program, tile, False, *refs)
+    )
+    jax.clear_caches()
+    test_the_interpreted_kernel_matches_xla(case, monkeypatch)
+
+
 @pytest.mark.parametrize(
     "problem",
     [
         lambda: (low_rank(jnp.cumsum), 2, {}),
         lambda: (low_rank(), 2, {"noise": 0.1, "key": jax.random.key(0)}),
         lambda: (jn.cosine_ring(100), 2, {}),
+        lambda: (jn.ring(4096), 2, {"solver": diffrax.Tsit5()}),
     ],
-    ids=["unusual gain", "noise", "odd size"],
+    ids=["unusual gain", "noise", "odd size", "too many stages"],
 )
 def test_what_the_kernel_cannot_do_is_left_to_xla(problem):
     assert not uses_kernel(runner(*problem()))

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ import scipy.linalg
 
 import jaxnet as jn
 from jaxnet.dynamics.schedule import plan_chunks, plan_steps
+from jaxnet.hardware import assume
 
 RNG = np.random.default_rng(0)
 SHAPES = {
@@ -111,7 +114,7 @@ def test_gradient_memory_grows_with_the_root_of_the_steps(saves):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_chunks_cover_every_step_once_and_begin_at_every_save(seed):
+def test_chunks_cover_every_step_once_and_begin_at_every_save(seed, h100):
     rng = np.random.default_rng(seed)
     times = np.sort(
         np.append(rng.random(rng.integers(1, 300)) ** rng.integers(1, 9), [0, 1][: seed % 3])
@@ -119,7 +122,9 @@ def test_chunks_cover_every_step_once_and_begin_at_every_save(seed):
     schedule = plan_steps(
         1.0, 10 ** rng.uniform(-4, 0), [rng.random(3)], times, land_on_saves=seed % 2
     )
-    chunks = plan_chunks(schedule)
+    with assume(h100) if seed % 4 > 1 else nullcontext():
+        chunks = plan_chunks(schedule)
+    assert chunks.longest % chunks.unrolled == 0
     bounds = np.append(chunks.starts, schedule.total)
     assert bounds[0] == 0
     np.testing.assert_array_equal(np.diff(bounds), chunks.lengths.ravel())

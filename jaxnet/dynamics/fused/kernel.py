@@ -11,12 +11,13 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxtyping import Array, PyTree
 
 from jaxnet.dynamics.fused.program import Operation, TrialProgram, Unsupported
-from jaxnet.dynamics.fused.tiles import Strided, Tiled
+from jaxnet.dynamics.fused.tiles import THREADS, Strided, Tiled
 from jaxnet.dynamics.schedule import Clock
 from jaxnet.dynamics.tracing import Traced
 from jaxnet.hardware import compute_capability
 
-_MOST_NEURONS = 4096  # beyond which the state spills out of the registers
+_MOST_NEURONS = 4096
+_REGISTERS = 255 - 24  # of a thread, less those for addresses, sums and the loop
 
 
 def fused_steps(step: Traced, states: PyTree, clock: Clock, count: Array) -> Array:
@@ -32,6 +33,12 @@ def fused_steps(step: Traced, states: PyTree, clock: Clock, count: Array) -> Arr
     if program.harmonics and compute_capability() >= 10:
         raise Unsupported("tensor cores other than Hopper's")
     tile = Tiled(size, program.harmonics) if program.harmonics else Strided(size)
+    # What doesn't fit the registers would spill to memory at every step. Constants can instead be
+    # read from the cache, which all trials share.
+    room = _REGISTERS // (size // THREADS) - program.live_arrays() - tile.working_arrays
+    if room < 0:
+        raise Unsupported("more stages and neurons than the registers hold")
+    held = room >= tile.table_arrays + sum(part.shape[1] > 1 for part in program.operands)
 
     operands = [
         part.astype(jnp.float32).reshape(len(part), *(tile.shape if part.shape[1] > 1 else ()))
@@ -45,7 +52,7 @@ def fused_steps(step: Traced, states: PyTree, clock: Clock, count: Array) -> Arr
         *tile.tables,
     )
     kernel = plgpu.kernel(
-        functools.partial(_body, program, tile),
+        functools.partial(_body, program, tile, held),
         out_type=jax.ShapeDtypeStruct(arguments[0].shape, jnp.float32),
         grid=(trials,),
         grid_names=("trial",),
@@ -57,7 +64,13 @@ def fused_steps(step: Traced, states: PyTree, clock: Clock, count: Array) -> Arr
 
 
 def _body(
-    program: TrialProgram, tile: Strided, states: Any, clock: Any, count: Any, *refs: Any
+    program: TrialProgram,
+    tile: Strided,
+    held: bool,
+    states: Any,
+    clock: Any,
+    count: Any,
+    *refs: Any,
 ) -> None:
     first_table = len(program.operands)
     output = first_table + len(tile.tables)
@@ -68,8 +81,17 @@ def _body(
         value = tile.load(ref.at[row]) if ref.ndim > 1 else ref[row]
         return value != 0 if like.dtype == bool else value.astype(like.dtype)
 
-    operands = list(map(load, refs, program.operands))
-    products = tile.harmonic_products(*refs[first_table:output], *refs[output + 1 :])
+    def loader(read: Callable[[], Any], *, always: bool = False) -> Callable[[], Any]:
+        if not (held or always):
+            return read
+        value = read()
+        return lambda: value
+
+    operands = [
+        loader(functools.partial(load, ref, like), always=ref.ndim == 1)
+        for ref, like in zip(refs, program.operands, strict=False)
+    ]
+    products = tile.harmonic_products(loader, *refs[first_table:output], *refs[output + 1 :])
     start, dt = clock[0], clock[1]
 
     def step(index: Array, state: Array) -> Array:
@@ -82,7 +104,7 @@ def _body(
                 case "time":
                     return start + index.astype(dt.dtype) * dt
                 case "operand":
-                    return operands[operation.detail]
+                    return operands[operation.detail]()
                 case "sum":
                     return tile.total(jnp.broadcast_to(arguments[0], tile.shape))
                 case "harmonics":

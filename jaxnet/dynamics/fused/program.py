@@ -75,6 +75,30 @@ class TrialProgram:
         (after,) = _split_off_constants(step.program.jaxpr, arguments)
         self.result = self._value(after, (TRIAL, NEURON))
 
+    def live_arrays(self) -> int:
+        """The most arrays over neurons that must be kept while a sum or a product is under way.
+
+        Between those, the compiler takes the neurons one by one, and needs next to no room.
+        """
+        wide: dict[Operation, bool] = {}  # in the order of evaluation
+
+        def visit(operation: Operation) -> bool:
+            if operation not in wide:
+                from_wide = [visit(argument) for argument in operation.arguments]
+                own = operation.kind == "operand" and self.operands[operation.detail].shape[1] > 1
+                made = operation.kind != "sum" and any(from_wide)
+                wide[operation] = operation.kind == "state" or own or made
+            return wide[operation]
+
+        visit(self.result)
+        needed, most = {self.result}, 1
+        for operation in reversed(wide):
+            needed.discard(operation)
+            if operation.kind in ("sum", "harmonics"):
+                most = max(most, sum(wide[each] and each.kind != "operand" for each in needed))
+            needed.update(operation.arguments)
+        return most
+
     def _value(self, array: Any, axes: Axes) -> Operation:
         shape = array.shape if isinstance(array, _Varying) else np.shape(array)
         axes = tuple(UNIT if size == 1 else axis for size, axis in zip(shape, axes, strict=False))
@@ -123,14 +147,11 @@ class TrialProgram:
             self.harmonics.append(series[0] - 1j * series[1])
             return Operation("harmonics", len(self.harmonics) - 1, (rates,))
 
-        def times(value: Operation, mode: Array) -> Operation:
-            return Operation("elementwise", jnp.multiply, (value, self._value(mode, (NEURON,))))
-
-        def through(left_mode: Array, right_mode: Array) -> Operation:
-            return times(Operation("sum", arguments=(times(rates, right_mode),)), left_mode)
-
-        modes = tuple(map(through, left, right))
-        return Operation("elementwise", lambda first, *rest: sum(rest, first), modes)
+        lefts, rights = ([self._value(mode, (NEURON,)) for mode in side] for side in (left, right))
+        products = (Operation("elementwise", jnp.multiply, (rates, mode)) for mode in rights)
+        sums = [Operation("sum", arguments=(product,)) for product in products]
+        # All the sums come first, so that no partial result waits in the registers meanwhile.
+        return Operation("elementwise", _combination, (*sums, *lefts))
 
 
 def _split_off_constants(jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
@@ -176,6 +197,12 @@ def _as_function(equation: Any) -> Callable[..., Array]:
     if equation.primitive.name == "add_any":  # a sum of derivatives
         return jnp.add
     return functools.partial(equation.primitive.bind, **equation.params)
+
+
+def _combination(*arguments: Array) -> Array:
+    """The sum of the second half of the arguments, weighted by the first."""
+    half = len(arguments) // 2
+    return functools.reduce(jnp.add, map(jnp.multiply, arguments[:half], arguments[half:]))
 
 
 def _remainder(value: Array, period: Array) -> Array:

@@ -13,9 +13,11 @@ from jaxtyping import Array
 from jaxnet.dynamics.fused.program import Unsupported
 from jaxnet.weights.circulant import waves
 
-_THREADS = 128
+THREADS = 128
 _MODES = 16  # the narrowest tensor-core product
 _TILE_ROWS = 64
+
+Loader = Callable[[Callable[[], Any]], Callable[[], Any]]  # loads now, or again at each use
 
 
 class Strided:
@@ -23,12 +25,15 @@ class Strided:
 
     scratch: tuple[Any, ...] = ()
     tables: tuple[Array, ...] = ()
+    # In arrays over neurons: what a product works in, and its tables that registers may hold.
+    working_arrays = 0
+    table_arrays = 0
 
     def __init__(self, size: int) -> None:
-        if size % _THREADS:
-            raise Unsupported(f"a size that is no multiple of {_THREADS}")
+        if size % THREADS:
+            raise Unsupported(f"a size that is no multiple of {THREADS}")
         self.shape: Any = (size,)
-        vector = next(count for count in (4, 2, 1) if size % (count * _THREADS) == 0)
+        vector = next(count for count in (4, 2, 1) if size % (count * THREADS) == 0)
         self.layout: Any = plgpu.Layout.WG_STRIDED(self.shape, vec_size=vector)
 
     def load(self, ref: Any) -> Array:
@@ -37,7 +42,7 @@ class Strided:
     def total(self, values: Array) -> Array:
         return values.sum()
 
-    def harmonic_products(self, *refs: Any) -> list[Callable[[Array], Array]]:
+    def harmonic_products(self, loader: Loader, *refs: Any) -> list[Callable[[Array], Array]]:
         return []
 
 
@@ -59,6 +64,7 @@ class Tiled(Strided):
         series = jnp.stack([jnp.pad(part, (0, _MODES - len(part))) for part in harmonics])
         sizes = jnp.maximum(jnp.abs(series).max(axis=1), 1e-30)
         rows = jnp.concatenate([down[None], (series / sizes[:, None])[:, None] * down])
+        self.working_arrays, self.table_arrays = 3, 2 * len(rows)
         self.tables = jnp.asarray(columns), rows.real, rows.imag, sizes
         swizzled = plgpu.TilingTransform((8, 16)), plgpu.SwizzleTransform(32)  # pyright: ignore[reportAbstractUsage]
         self.scratch = plgpu.SMEM(columns.shape, jnp.float16, transforms=swizzled), plgpu.Barrier()
@@ -66,11 +72,15 @@ class Tiled(Strided):
     def total(self, values: Array) -> Array:
         return self._summed(self._summed(values, axis=1), axis=0)
 
-    def harmonic_products(self, *refs: Any) -> list[Callable[[Array], Array]]:
+    def harmonic_products(self, loader: Loader, *refs: Any) -> list[Callable[[Array], Array]]:
         columns, real, imaginary, sizes, shared, barrier = refs
         plgpu.copy_gmem_to_smem(columns, shared, barrier)
         plgpu.barrier_wait(barrier)
-        cos, sin = self.load(real.at[0]), self.load(imaginary.at[0])
+
+        def row_waves(index: int) -> Callable[[], tuple[Array, Array]]:
+            return loader(lambda: (self.load(real.at[index]), self.load(imaginary.at[index])))
+
+        plain = row_waves(0)
 
         def multiply(*terms: tuple[Array, int]) -> Array:
             def accumulate(accumulator: Any) -> Array:
@@ -83,16 +93,17 @@ class Tiled(Strided):
             return pl.run_scoped(accumulate, plgpu.ACC(self.shape, jnp.float32))
 
         def product(index: int) -> Callable[[Array], Array]:
-            weighted_cos, weighted_sin = (self.load(ref.at[index + 1]) for ref in (real, imaginary))
-            size = sizes[index]
+            weighted, size = row_waves(index + 1), sizes[index]
 
             def apply(rates: Array) -> Array:
                 # No mode exceeds the sum of magnitudes, so this keeps them all in float16's range.
                 unit = jnp.maximum(self.total(jnp.abs(rates)), 1e-30) * 2.0**-14
                 rates = rates / unit
                 by_cos, by_sin = multiply((rates, 0)), multiply((rates, 1))
+                cos, sin = plain()
                 even = self._summed(by_cos * cos - by_sin * sin, axis=0)
                 odd = self._summed(by_cos * sin + by_sin * cos, axis=0)
+                weighted_cos, weighted_sin = weighted()
                 to_cos = even * weighted_cos + odd * weighted_sin
                 to_sin = odd * weighted_cos - even * weighted_sin
                 return multiply((to_cos, 2), (to_sin, 3)) * (unit * size)
