@@ -22,6 +22,7 @@ from jaxnet.dynamics.spins.settle import Stop
 from jaxnet.errors import InputError
 from jaxnet.hardware import launch
 from jaxnet.limits import require_memory
+from jaxnet.networks.hopfield import Hopfield
 from jaxnet.networks.memory import Memory
 from jaxnet.networks.patterns import as_spins
 from jaxnet.results import Result
@@ -116,7 +117,7 @@ def recall(
     return Recall(**_run(memory, spins, update, noise, stop), recorded=record)
 
 
-def _run(memory: Memory, cues: Any, update: str, noise: Any, stop: Stop) -> dict[str, Any]:
+def _run(memory: Any, cues: Any, update: str, noise: Any, stop: Stop) -> dict[str, Any]:
     trials, (count, size) = math.prod(cues.shape[:-1]), memory.shape
     mesh, split = choose_devices(memory, trials, (cues, noise))
     share = -(-trials // (mesh.size if mesh else 1))
@@ -129,7 +130,9 @@ def _run(memory: Memory, cues: Any, update: str, noise: Any, stop: Stop) -> dict
         "Pass fewer cues at a time" + (", or record fewer sweeps." if stop.record else "."),
     )
     noisy, recording = noise[0] is not None, stop.record is not None
-    events = None if noisy or recording or mesh else plan_events(memory, trials, update, stop.limit)
+    events = None
+    if isinstance(memory, Hopfield) and not (noisy or recording or mesh):
+        events = plan_events(memory, trials, update, np.asarray(stop.limit).item())
     if events and not events.block_sweeps:
         return run_events(memory, cues, noise[1], stop, events.plan)
     plan = make_plan(memory, share, update, noisy=noisy, recording=recording, split=split)

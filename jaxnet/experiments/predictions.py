@@ -102,5 +102,5 @@ def _load_at(overlap: Callable[[float], Any], criterion: float, end: float) -> f
         return end
     if overlap(low) <= criterion:
         return np.nan
-    found: Any = bisect(lambda load: overlap(load) - criterion, low, high, rtol=1e-7)
+    found: Any = bisect(lambda load: overlap(load) - criterion, low, high, xtol=1e-9 * end)
     return found

@@ -1,6 +1,7 @@
 """Figures of the studies of binary memories."""
 
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -170,7 +171,7 @@ def _series(data: xr.Dataset, ax: Axes, label: str | None) -> list[tuple[xr.Data
     return series
 
 
-def _legend(ax: Axes, place: str = "best") -> None:
+def _legend(ax: Axes, place: Literal["best", "lower left"] = "best") -> None:
     for text in ax.legend(frameon=False, fontsize="small", loc=place).get_texts():
         text.set_parse_math(False)  # a user's label stays text
 

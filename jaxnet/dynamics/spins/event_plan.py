@@ -11,7 +11,6 @@ from jaxnet.dynamics.spins.plan import Plan, memory_budget
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.hardware import cores, on_cpu
 from jaxnet.networks.hopfield import Hopfield
-from jaxnet.networks.memory import Memory
 from jaxnet.weights.matrices import Dense
 
 INT16_MOST = 2**15 - 1
@@ -34,9 +33,9 @@ class _Costs(NamedTuple):
     flips: float  # of a typical cue, in which one spin in eight is wrong
 
 
-def plan_events(memory: Memory, trials: int, update: str, limit: int) -> EventPlan | None:
+def plan_events(memory: Hopfield, trials: int, update: str, limit: int) -> EventPlan | None:
     """None if event-driven sweeps don't apply, don't fit, or can't pay within `limit` sweeps."""
-    if update == "parallel" or not isinstance(memory, Hopfield) or not _fits(memory, trials):
+    if update == "parallel" or not _fits(memory, trials):
         return None
     costs = _costs(memory, trials)
     if min(_expected_sweeps(memory), limit) * costs.block_sweep > costs.storing + costs.flips:
