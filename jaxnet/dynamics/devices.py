@@ -1,5 +1,6 @@
 """Using the hardware: every device that is free, and the whole width of a CPU's vectors."""
 
+import collections
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -41,18 +42,29 @@ def spread_trials(states: PyTree, devices: tuple[Any, ...]) -> PyTree:
 
 def on_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`work` for each item, on this thread's share of the cores. Its calls would run in turn."""
-    if len(items) == 1:
-        return [work(items[0])]
-    settings = jax.default_device.value, jax.enable_x64.value
+    device, x64 = jax.default_device.value, jax.enable_x64.value
+    waiting, results = collections.deque(enumerate(items)), {}
 
-    def finish(item: T) -> R:
-        with jax.default_device(settings[0]), jax.enable_x64(settings[1]):  # both are per thread
-            return jax.block_until_ready(work(item))
+    def take_items() -> None:
+        with jax.default_device(device), jax.enable_x64(x64):  # both are per thread
+            while True:
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[index] = jax.block_until_ready(work(item))
 
-    # Each caller keeps its own threads, since starting them takes as long as a small recall.
+    # Each caller keeps its own helpers, since starting them takes as long as a small recall.
     if not hasattr(_caller, "pool"):
         _caller.pool = ThreadPoolExecutor(cores(), "jaxnet")
-    return list(_caller.pool.map(finish, items))
+    helpers = [_caller.pool.submit(take_items) for _ in range(min(cores(), len(items)) - 1)]
+    try:
+        take_items()
+    finally:
+        waiting.clear()  # after an error or Ctrl-C
+    for helper in helpers:
+        helper.result()
+    return [results[index] for index in range(len(items))]
 
 
 def with_wide_vectors(

@@ -17,9 +17,10 @@ def pack(signs: Int8[Array, "..."], axis: int) -> UInt32[Array, "words K"]:
     """One bit for each negative entry of a matrix, 32 entries along `axis` to a word."""
     padding = [(0, -length % 32 * (index == axis)) for index, length in enumerate(signs.shape)]
     # Entries far apart share a word, so that neighbours fill a vector of words together.
-    parts = jnp.split(jnp.pad(signs, padding), 32, axis)
-    bits = ((part < 0).astype(jnp.uint32) << place for place, part in enumerate(parts))
-    words = lax.optimization_barrier(functools.reduce(jnp.bitwise_or, bits))
+    parts = jnp.pad(signs, padding).reshape(*signs.shape[:axis], 32, -1, *signs.shape[axis + 1 :])
+    places = jnp.arange(32, dtype=jnp.uint32).reshape(32, *[1] * (2 - axis))
+    # As a sum, which no version of XLA would fuse into the products and so work out many times.
+    words = ((parts < 0).astype(jnp.uint32) << places).sum(axis, jnp.uint32)
     # Flattened, or XLA would only relabel the axes, and read the words far apart ever after.
     return lax.optimization_barrier(words.T.ravel()).reshape(words.T.shape) if axis else words
 

@@ -82,7 +82,7 @@ def _fits(memory: Hopfield, trials: int) -> bool:
     largest_weight = INT16_MOST if dense else count
     needed = event_bytes(size, count, trials, dense=dense)
     exact = largest_weight <= INT16_MOST and size * largest_weight < 2**31
-    return exact and needed <= memory_budget(needed) // 2
+    return exact and (needed < 2**26 or needed <= memory_budget(needed) // 2)
 
 
 def _costs(memory: Hopfield, trials: int) -> _Costs:
