@@ -1,4 +1,4 @@
-"""Argument checks. Shapes are always checked; values are when they are concrete."""
+"""Argument checks. A traced value is checked when the compiled code runs."""
 
 import numbers
 from collections.abc import Callable, Collection
@@ -20,6 +20,11 @@ T = TypeVar("T")
 def is_concrete(*trees: Any) -> bool:
     """Whether every value is known now, rather than traced by `jit`, `vmap` or `grad`."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def readable(array: Any) -> Any:
+    """A NumPy array if the values are known, so that checking them compiles nothing."""
+    return np.asarray(array) if is_concrete(array) else array
 
 
 def as_floats(name: str, value: Any) -> Array:
@@ -61,12 +66,13 @@ def as_entries(name: str, value: Any, *dimensions: int) -> Array:
 def as_positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     """Like `as_floats`, for values that must be above zero."""
     array = as_floats(name, value)
-    if is_concrete(array) and array.size:
-        lowest = np.asarray(array).min()
-        if lowest < 0 or (lowest == 0 and not or_zero):
-            wanted = "zero or positive" if or_zero else "positive"
-            raise InputError(f"`{name}` must be {wanted}, not {lowest:g}.")
-    return array
+    values = readable(array)
+    return refuse_if(
+        array,
+        values < 0 if or_zero else values <= 0,
+        f"`{name}` must be {'zero or ' * or_zero}positive",
+        lambda: f", not {values.min():g}",
+    )
 
 
 def as_scalar(name: str, value: Any, *, or_zero: bool = False) -> Array:
@@ -137,6 +143,15 @@ def fail_if(result: T, failed: ArrayLike, message: str, detail: Callable[[], str
     if np.any(np.asarray(failed)):
         raise SolveError(f"{message} {detail()}".rstrip())
     return result
+
+
+def refuse_if(value: T, invalid: ArrayLike, message: str, detail: Callable[[], str] = str) -> T:
+    """Like `fail_if`, for an argument that is wrong: the error is an `InputError`."""
+    if not is_concrete(invalid):
+        return eqx.error_if(value, jnp.any(jnp.asarray(invalid)), f"{message}.")
+    if np.any(np.asarray(invalid)):
+        raise InputError(f"{message}{detail()}.")
+    return value
 
 
 def _is_ready(array: Array, dtype: Any) -> bool:

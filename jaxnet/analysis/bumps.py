@@ -13,6 +13,7 @@ from jaxnet.analysis.krylov import divide, dot, epsilon, norm
 from jaxnet.analysis.pinning import dual, pinned, settle, slow_directions, unrest
 from jaxnet.analysis.symmetry import Grid, grid_positions, grids_of, symmetric_grid, turned, turning
 from jaxnet.checks import as_count, as_floats, check_neurons, fail_if, is_concrete
+from jaxnet.dynamics.staleness import drop_stale_programs
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.integrator import Integrator
@@ -83,6 +84,7 @@ def bump(net: RateNetwork, angle: ArrayLike, *, map: int = 0) -> Array:
         f"Settling {len(angles):,} bumps of {net.size:,} neurons",
         "Ask for fewer angles at a time.",
     )
+    drop_stale_programs(net, jax.ShapeDtypeStruct((net.size,), angles.dtype))
     states, failed = _bump(net, layout, angles, batch)
     return fail_if(states, failed, NO_BUMP)
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.krylov import Operator, epsilon
+from jaxnet.dynamics.staleness import drop_stale_programs
 from jaxnet.dynamics.stiffness import fastest_rate
 from jaxnet.dynamics.system import as_states, flatten_batch
 from jaxnet.errors import InputError, SolveError
@@ -86,6 +87,7 @@ class FlatField(eqx.Module):
 def flat_field(name: str, net: Any, states: PyTree) -> tuple[FlatField, PyTree]:
     """The field of `net` for states like `states`, and those states, checked."""
     states = as_states(name, net, states)
+    drop_stale_programs(net, states)
     parts, structure = jax.tree.flatten(states)
     field = FlatField(net, structure, tuple(part.shape[-1:] for part in parts))
     if not math.prod(field.batch(states)) * field.size:

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxnet.checks import as_positive, check_per_neuron
+from jaxnet.checks import as_positive, check_per_neuron, readable, refuse_if
 from jaxnet.errors import InputError
-from jaxnet.networks.rate import RateNetwork
+from jaxnet.networks.rate import RateNetwork, time_constants
 
 _SMALL_MEAN = 12
+_UNCLEAR_TAU = "Noise is divided by `tau`. Give the module its own, one for each variable"
 
 
 class AbstractNoise(eqx.Module):
@@ -36,13 +37,15 @@ class Additive(AbstractNoise):
     def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
         def scale(variable: Array, strength: Array, tau: Array) -> Array:
             check_per_neuron("noise", strength, variable.size)
+            if jnp.shape(tau) not in ((), (1,), variable.shape):
+                raise InputError(
+                    f"{_UNCLEAR_TAU}: its shape {jnp.shape(tau)} doesn't fit them all."
+                )
             return strength / tau
 
+        tau = _noise_tau(net)
         try:
-            strengths, taus = (
-                jax.tree.broadcast(part, state)
-                for part in (self.strength, getattr(net, "tau", 1.0))
-            )
+            strengths, taus = (jax.tree.broadcast(part, state) for part in (self.strength, tau))
         except ValueError:
             raise InputError(
                 "`noise` must be a number, (N,), or a pytree like the state."
@@ -89,6 +92,15 @@ class Poisson(AbstractNoise):
         rates = net.firing_rates(state, input)
         # A negative rate has no spikes to draw; NaN makes the run fail loudly.
         return self.rate * jnp.where(rates < 0, jnp.nan, rates)
+
+
+def _noise_tau(net: Any) -> PyTree:
+    """The time constant that scales the noise. Networks inside one module must agree on it."""
+    tau, *others = time_constants(net) or [1.0]
+    for other in others:
+        differ = jnp.shape(other) != jnp.shape(tau) or readable(other) != readable(tau)
+        tau = refuse_if(tau, differ, f"{_UNCLEAR_TAU}: the networks inside it differ in theirs")
+    return tau
 
 
 def as_noise(noise: Any) -> AbstractNoise:

@@ -11,7 +11,16 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Float, Int32, PRNGKeyArray
 
-from jaxnet.checks import as_count, as_key, as_positive, check_choice, check_neurons, is_concrete
+from jaxnet.checks import (
+    as_count,
+    as_key,
+    as_positive,
+    check_choice,
+    check_neurons,
+    is_concrete,
+    readable,
+    refuse_if,
+)
 from jaxnet.dynamics.spins.batches import run_trials
 from jaxnet.dynamics.spins.devices import choose_devices, place
 from jaxnet.dynamics.spins.digits import SATURATION
@@ -166,12 +175,11 @@ def _as_temperature(temperature: ArrayLike, memory: Memory) -> Array | None:
         raise InputError(
             f"`temperature` must be one number, not of shape {heat.shape}; `jax.vmap` takes many."
         )
-    if not is_concrete(heat):
-        return heat
-    hottest = SATURATION / 12 / memory.size  # the noise reaches 12 T, and must stay below the cap
-    if math.prod(memory.shape) >= SATURATION and float(heat) > hottest:
-        raise InputError(f"In so large a network `temperature` must be below {hottest:.0f}.")
-    return heat if float(heat) or spontaneous else None
+    if math.prod(memory.shape) >= SATURATION:
+        hottest = SATURATION / 12 / memory.size  # noise reaches 12 T, and must not saturate
+        message = f"In so large a network `temperature` must be below {hottest:.0f}"
+        heat = refuse_if(heat, readable(heat) > hottest, message)
+    return heat if not is_concrete(heat) or float(heat) or spontaneous else None
 
 
 def _generous_limit(memory: Memory) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from jax.interpreters.ad import JVPTracer
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from jaxnet.checks import as_floats, as_key, as_scalar, fail_if, is_concrete
+from jaxnet.checks import as_floats, as_key, as_scalar, fail_if, is_concrete, readable, refuse_if
 from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
 from jaxnet.dynamics.devices import spread_trials, unclaimed_devices, with_wide_vectors
 from jaxnet.dynamics.fixed import integrate_fixed
@@ -24,7 +24,8 @@ from jaxnet.dynamics.rosenbrock import LowRankImplicit, default_solver
 from jaxnet.dynamics.safe_step import safe_step
 from jaxnet.dynamics.schedule import plan_chunks, plan_steps
 from jaxnet.dynamics.solvers import check_solver, is_explicit
-from jaxnet.dynamics.system import Problem, Status, System, as_states, assemble
+from jaxnet.dynamics.staleness import drop_stale_programs
+from jaxnet.dynamics.system import Problem, Status, System, as_states, assemble, one_input
 from jaxnet.dynamics.tracing import is_transformed, trace
 from jaxnet.errors import InputError
 from jaxnet.hardware import launch
@@ -129,6 +130,8 @@ def simulate(
     if solver is None:
         solver = default_solver(net) if adaptive else diffrax.Heun()
     check_solver(solver, adaptive=adaptive)
+    _check_options(adaptive, tolerance, adjoint, fused)
+    drop_stale_programs(net, initial, lambda: one_input(problem))
     adjoint = adjoint or _default_adjoint((problem, duration, times, dt))
 
     if adaptive:
@@ -180,6 +183,21 @@ def _one_at_a_time(integrate: Callable[..., Any], system: System, initial: PyTre
     return jax.lax.map(alone, jnp.arange(math.prod(system.batch)))
 
 
+def _check_options(adaptive: bool, tolerance: Any, adjoint: Any, fused: bool) -> None:
+    if tolerance is not None and not adaptive:
+        raise InputError("`tolerance` is for adaptive steps. With `dt` or `noise`, leave it out.")
+    if fused and adaptive:
+        raise InputError("`fused` is for fixed steps. Give a `dt`, or leave it out.")
+    usable = [diffrax.RecursiveCheckpointAdjoint, diffrax.ForwardMode]
+    usable += [diffrax.DirectAdjoint] * adaptive
+    if adjoint is not None and not isinstance(adjoint, tuple(usable)):
+        names = ", ".join(f"`diffrax.{kind.__name__}()`" for kind in usable)
+        steps = "adaptive" if adaptive else "fixed"
+        raise InputError(
+            f"With {steps} steps `adjoint` must be one of {names}, not {adjoint!r:.60}."
+        )
+
+
 def _default_adjoint(arguments: PyTree) -> diffrax.AbstractAdjoint | None:
     if not is_transformed():
         return None
@@ -224,9 +242,8 @@ def _as_tolerance(tolerance: float | None) -> Array:
     rounding = float(jnp.finfo(jnp.result_type(float)).eps)
     default = 1e-9 if rounding < 1e-9 else 1e-6
     checked = as_scalar("tolerance", default if tolerance is None else tolerance)
-    if is_concrete(checked) and float(checked) < rounding / 2:
-        raise InputError(f"`tolerance` is below the rounding of {checked.dtype}, {rounding:.0e}.")
-    return checked
+    message = f"`tolerance` is below the rounding of {checked.dtype}, {rounding:.0e}"
+    return refuse_if(checked, readable(checked) < rounding / 2, message)
 
 
 def _as_times(times: Any, duration: Array) -> Array:
@@ -238,19 +255,18 @@ def _as_times(times: Any, duration: Array) -> Array:
         raise InputError(
             f"`times` must have shape (T,), with at least one time, not {times.shape}."
         )
-    if not is_concrete(times, duration):
-        return jnp.clip(times, 0, duration)
-    given, end = np.asarray(times), np.asarray(duration)
-    if (
-        given[0] < 0
-        or given[-1] > end * (1 + 8 * np.finfo(end.dtype).eps)
-        or np.any(np.diff(given) < 0)
-    ):
-        raise InputError(
-            f"`times` must be in order, between 0 and the duration, {end:g}; "
-            f"they run from {given[0]:g} to {given[-1]:g}."
-        )
-    return as_floats("times", np.minimum(given, end))
+    given, end = readable(times), readable(duration)
+    late = given[-1] > end * (1 + 8 * np.finfo(end.dtype).eps)
+    times = refuse_if(
+        times,
+        (given[0] < 0) | late | (given[1:] < given[:-1]).any(),
+        "`times` must be in order, between 0 and the duration",
+        lambda: f", {end:g}; they run from {given[0]:g} to {given[-1]:g}",
+    )
+    if is_concrete(times, duration):
+        return as_floats("times", np.minimum(given, end))
+    # Unlike `minimum`, this keeps the whole derivative of a time that equals the duration.
+    return times - jax.lax.stop_gradient(jnp.maximum(times - duration, 0))
 
 
 def _as_observer(

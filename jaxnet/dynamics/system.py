@@ -17,7 +17,7 @@ from jaxnet.dynamics.inputs import input_at
 from jaxnet.dynamics.noise import AbstractNoise
 from jaxnet.dynamics.schedule import Clock
 from jaxnet.errors import InputError
-from jaxnet.networks.rate import RateNetwork
+from jaxnet.networks.rate import RateNetwork, time_constants
 from jaxnet.weights.base import is_weights
 from jaxnet.weights.prepared import prepared
 
@@ -83,7 +83,7 @@ class System:
 
     @property
     def shortest_tau(self) -> Array:
-        taus = jax.tree.leaves(getattr(self.net, "tau", None)) or [jnp.inf]
+        taus = jax.tree.leaves(time_constants(self.net)) or [jnp.inf]
         return functools.reduce(jnp.minimum, map(jnp.min, taus))
 
     def _each_trial(
@@ -116,8 +116,7 @@ class System:
 def assemble(problem: Problem) -> tuple[System, PyTree]:
     """The system, and its initial states with all batch axes broadcast and flattened."""
     net, initial, inputs, noise, key, observe = problem
-    zero = jnp.zeros(())
-    input = jax.eval_shape(lambda: input_at(inputs, zero, zero, ring_axes(net)))
+    input = _input_shapes(problem)
     state_batches, input_batches = (
         [part.shape[:-1] for part in jax.tree.leaves(tree)] for tree in (initial, input)
     )
@@ -146,7 +145,42 @@ def as_states(name: str, net: Any, states: PyTree) -> PyTree:
         check_neurons(name, states, net.size)
         return states
     convert = functools.partial(as_floats, name)
-    return jax.tree.map(convert, states, is_leaf=lambda node: isinstance(node, list))
+    states = jax.tree.map(convert, states, is_leaf=lambda node: isinstance(node, list))
+    _refuse_matrices(name, net, states)
+    return states
+
+
+def one_input(problem: Problem) -> PyTree:
+    """The shapes of what one trial's `vector_field` receives."""
+    return jax.tree.map(
+        lambda part: jax.ShapeDtypeStruct(part.shape[-1:], part.dtype), _input_shapes(problem)
+    )
+
+
+def _input_shapes(problem: Problem) -> PyTree:
+    zero = np.zeros((), jnp.result_type(float))
+    return jax.eval_shape(lambda t: input_at(problem.inputs, t, t, ring_axes(problem.net)), zero)
+
+
+def _refuse_matrices(name: str, net: Any, states: PyTree) -> None:
+    """A part with more axes than the others is read as a batch, unless it could be a matrix."""
+    ranks = {part.ndim for part in jax.tree.leaves(states) if part.ndim}
+    if len(ranks) < 2:
+        return
+    shapes = jax.tree.map(lambda part: part.shape[min(ranks) - 1 :], states)
+    state = jax.tree.map(
+        lambda part, shape: jax.ShapeDtypeStruct(shape, part.dtype), states, shapes
+    )
+    try:
+        change = jax.eval_shape(lambda state: net.vector_field(state, 0.0), state)
+    except (TypeError, ValueError, LookupError):
+        return
+    if jax.tree.map(jnp.shape, change) == shapes:
+        raise InputError(
+            f"The parts of `{name}` have shapes {jax.tree.map(jnp.shape, states)}, so one holds "
+            "either a matrix or a batch of trials. For a matrix, flatten it to one axis, and "
+            "reshape it inside `vector_field`. For a batch, give every part the same batch axes."
+        )
 
 
 def flatten_batch(array: Array, batch: tuple[int, ...]) -> Array:

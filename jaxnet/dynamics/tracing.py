@@ -6,14 +6,19 @@ recognised by its operations, it does neither.
 """
 
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any
+import hashlib
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.core
 import jax.extend.core as jex
 import numpy as np
+
+# Functions such as `relu`, whose derivative rules read nothing that can change.
+_FIXED_RULES = re.compile(r"[/\\](jax[/\\]_src[/\\](nn|numpy|scipy|ops)|jaxnet[/\\]weights)[/\\]")
 
 
 class Program:
@@ -24,7 +29,7 @@ class Program:
 
     @functools.cached_property
     def fingerprint(self) -> Hashable:
-        return _fingerprint(self.jaxpr), self.output_structure
+        return _Fingerprints(_by_identity).of(self.jaxpr), self.output_structure
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
@@ -71,6 +76,11 @@ def trace(function: Callable[..., Any], *examples: Any, reusable: bool = False) 
     return Traced(constants, Program(opened, jax.tree.structure(output)))
 
 
+def behaviour(function: Callable[..., Any], *examples: Any) -> Hashable:
+    """What `function` computes now, with the values that it reads: the same until those change."""
+    return _Fingerprints(_by_text).of(jax.make_jaxpr(lambda *args: function(*args))(*examples))
+
+
 def is_transformed() -> bool:
     """Whether this code is running under `jit`, `vmap`, `grad` or the like."""
     current = jex.get_opaque_trace_state()
@@ -84,31 +94,89 @@ def without_gradient(tree: Any) -> Any:
     return eqx.combine(jax.lax.stop_gradient(numbers), rest)
 
 
-def _fingerprint(value: Any) -> Hashable:
-    if isinstance(value, tuple | list):
-        return tuple(map(_fingerprint, value))
-    if not hasattr(value, "eqns"):  # not a jaxpr
-        return value if isinstance(value, Hashable) else id(value)
-    jaxpr: Any = getattr(value, "jaxpr", value)
-    numbers: dict[Any, int] = {}
+class _Fingerprints(NamedTuple):
+    """Hashable descriptions of jaxprs. `opaque` stands in for a setting that is no jaxpr."""
 
-    def name(atom: Any) -> Hashable:
-        if isinstance(atom, jex.Literal):
-            return np.asarray(atom.val).tobytes(), atom.aval
-        return numbers.setdefault(atom, len(numbers)), atom.aval
+    opaque: Callable[[Any], Hashable]
+    within: frozenset[str] = frozenset()  # the functions whose derivative rules are being read
 
-    def describe(step: Any) -> Hashable:
-        settings = step.params
-        if step.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
-            # Their rules are new closures at every trace; the function they belong to is not.
-            call = settings["call_jaxpr"]
-            settings = {"call": call, "source": call.jaxpr.debug_info.func_src_info}
-        atoms = tuple(map(name, (*step.invars, *step.outvars)))
-        return step.primitive, atoms, _fingerprint(list(settings.items()))
+    def of(self, value: Any) -> Hashable:
+        if isinstance(value, tuple | list):
+            return tuple(map(self.of, value))
+        if not hasattr(value, "eqns"):
+            return self.opaque(value)
+        jaxpr: Any = getattr(value, "jaxpr", value)
+        numbers: dict[Any, int] = {}
 
-    return (
-        tuple(map(id, getattr(value, "consts", ()))),
-        tuple(map(name, (*jaxpr.constvars, *jaxpr.invars))),
-        tuple(map(describe, jaxpr.eqns)),
-        tuple(map(name, jaxpr.outvars)),
+        def name(atom: Any) -> Hashable:
+            if isinstance(atom, jex.Literal):
+                return np.asarray(atom.val).tobytes(), atom.aval
+            return numbers.setdefault(atom, len(numbers)), atom.aval
+
+        def describe(step: Any) -> Hashable:
+            atoms = tuple(map(name, (*step.invars, *step.outvars)))
+            if step.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+                return step.primitive, atoms, self.of(step.params["call_jaxpr"]), self._rule(step)
+            return step.primitive, atoms, self.of(list(step.params.items()))
+
+        return (
+            tuple(map(_contents, getattr(value, "consts", ()))),
+            tuple(map(name, (*jaxpr.constvars, *jaxpr.invars))),
+            tuple(map(describe, jaxpr.eqns)),
+            tuple(map(name, jaxpr.outvars)),
+        )
+
+    def _rule(self, step: Any) -> Hashable:
+        """A derivative rule is a new closure at every trace, so it is known by what it computes."""
+        source = str(step.params["call_jaxpr"].jaxpr.debug_info.func_src_info)
+        if source in self.within or _FIXED_RULES.search(source):
+            return source
+        shapes = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in step.invars]
+        try:
+            derivative = jax.make_jaxpr(functools.partial(_differentiate, step))(*shapes)
+        except Exception:  # it may refuse, and that is no error unless a derivative is asked for
+            return self.opaque(object())
+        return self._replace(within=self.within | {source}).of(derivative)
+
+
+def evaluate(step: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The outputs of one equation of a jaxpr."""
+    variables = [jex.Var(atom.aval) for atom in step.invars]
+    debug = jex.DebugInfo("evaluate", "one equation", None, None)
+    alone = jex.Jaxpr(
+        [], variables, step.outvars, [step.replace(invars=variables)], step.effects, debug
     )
+    return jax.core.eval_jaxpr(alone, [], *inputs)
+
+
+def _differentiate(step: Any, *inputs: Any) -> Any:
+    # What the function closes over comes first, and can't be differentiated.
+    closed_over, arguments = inputs[: (count := step.params["num_consts"])], inputs[count:]
+    floats, others = eqx.partition(arguments, eqx.is_inexact_array)
+
+    def call(floats: Any) -> Any:
+        outputs = evaluate(step, [*closed_over, *eqx.combine(floats, others)])
+        return eqx.filter(outputs, eqx.is_inexact_array)
+
+    if step.primitive.name == "custom_jvp_call":
+        return jax.jvp(call, (floats,), (floats,))
+    outputs, pull_back = jax.vjp(call, floats)
+    return pull_back(outputs)
+
+
+def _by_identity(setting: Any) -> Hashable:
+    return setting if isinstance(setting, Hashable) else id(setting)
+
+
+def _by_text(setting: Any) -> str:
+    """The same for two closures or callbacks that come from one place."""
+    return re.sub(r"0x[0-9a-f]+|id=\d+", "", repr(setting))
+
+
+def _contents(array: Any) -> Hashable:
+    if isinstance(array, jax.core.Tracer):
+        return id(array)
+    if jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
+        with jax.ensure_compile_time_eval():
+            array = jax.random.key_data(array)
+    return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).digest()

@@ -5,10 +5,16 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_floats, as_positive, check_neurons, check_per_neuron, is_concrete
+from jaxnet.checks import (
+    as_floats,
+    as_positive,
+    check_neurons,
+    check_per_neuron,
+    readable,
+    refuse_if,
+)
 from jaxnet.errors import InputError
 from jaxnet.networks.gains import Gain, as_gain
 from jaxnet.weights.base import AbstractWeights
@@ -179,11 +185,13 @@ def _as_conductances(weights: Any) -> AbstractWeights:
     if weights.shape[0] != weights.shape[1]:
         raise InputError(f"A network's `weights` must be square, not {weights.shape}.")
     # The factors of other structures may be negative where no entry is.
-    if isinstance(weights, Dense | Sparse | Diagonal | Circulant) and is_concrete(weights):
-        lowest = min(np.asarray(part).min(initial=0) for part in jax.tree.leaves(weights))
-        if lowest < 0:
-            raise InputError(
-                f"Conductances can't be negative, but one of the `weights` is {lowest:g}. "
-                "Give their magnitudes, and make a neuron inhibitory by a low `reversal`."
-            )
-    return weights
+    if not isinstance(weights, Dense | Sparse | Diagonal | Circulant):
+        return weights
+    entries = readable(jax.tree.leaves(weights)[0])
+    return refuse_if(
+        weights,
+        entries < 0,
+        "Conductances can't be negative. Give their magnitudes, and make a neuron inhibitory by a "
+        "low `reversal`",
+        lambda: f"; one of the `weights` is {entries.min():g}",
+    )

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxnet.checks import as_count, as_floats, as_key, as_positive, check_neurons, is_concrete
+from jaxnet.checks import (
+    as_count,
+    as_floats,
+    as_key,
+    as_positive,
+    check_neurons,
+    is_concrete,
+    readable,
+    refuse_if,
+)
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
@@ -161,10 +170,12 @@ def ei_memory(
     strength = _one("strength", as_floats("strength", strength))
     tau = _one("tau", as_positive("tau", tau))
     inhibitory_tau = _one("inhibitory_tau", as_positive("inhibitory_tau", inhibitory_tau))
-    if reduced and is_concrete(couplings.drive_i) and float(couplings.drive_i) < 0:  # pyright: ignore[reportArgumentType]
-        raise InputError(
+    if reduced:
+        tau = refuse_if(
+            tau,
+            readable(couplings.drive_i) < 0,
             "With a negative `drive_i` the inhibitory neurons can fall silent, which the reduced "
-            "network can't follow. Use the full one."
+            "network can't follow. Use the full one",
         )
     build = _reduced if reduced else _full
     weights, bias, taus = build(
@@ -264,10 +275,13 @@ def _as_patterns(patterns: Any) -> Array:
     patterns = jnp.atleast_2d(as_floats("patterns", dense))
     if patterns.ndim != 2 or not patterns.size:
         raise InputError(f"`patterns` must have shape (P, n) or (n,), not {patterns.shape}.")
-    if is_concrete(patterns):
-        values = np.asarray(patterns)
-        if not np.isin(values, (0, 1)).all():
-            raise InputError("`patterns` must hold 0 and 1. For +-1, pass `patterns > 0`.")
-        if (flat := np.flatnonzero(np.ptp(values, axis=1) == 0)).size:
-            raise InputError(f"Each pattern needs both 0 and 1, but number {flat[0]} has only one.")
-    return patterns
+    values = readable(patterns)
+    message = "`patterns` must hold 0 and 1. For +-1, pass `patterns > 0`"
+    patterns = refuse_if(patterns, (values != 0) & (values != 1), message)
+    flat = values.min(axis=1) == values.max(axis=1)
+    return refuse_if(
+        patterns,
+        flat,
+        "Each pattern needs both 0 and 1",
+        lambda: f", but number {flat.argmax()} has only one",
+    )

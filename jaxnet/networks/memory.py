@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int32
 
-from jaxnet.checks import as_count, is_concrete
+from jaxnet.checks import as_count, is_concrete, refuse_if
 from jaxnet.errors import InputError
 from jaxnet.limits import free_bytes
 from jaxnet.networks.patterns import RandomPatterns, as_spins
@@ -63,7 +63,8 @@ def as_stored_count(count: Any, available: int) -> Int32[Array, ""]:
     if not is_concrete(count):
         if np.ndim(count) or not jnp.issubdtype(count.dtype, jnp.integer):
             raise InputError(f"`count` must be one integer, not {count}.")
-        return jnp.clip(count, 0, available).astype(jnp.int32)
+        outside, message = (count < 1) | (count > available), f"`count` must be 1 to {available}"
+        return refuse_if(count.astype(jnp.int32), outside, message)
     count = as_count("count", count.tolist() if isinstance(count, jax.Array) else count)
     if count > available:
         raise InputError(f"`count` is {count}, but only {available} patterns were given.")

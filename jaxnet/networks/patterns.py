@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int8, PRNGKeyArray, UInt32
 
-from jaxnet.checks import as_count, as_floats, as_key, is_concrete
+from jaxnet.checks import as_count, as_floats, as_key, is_concrete, readable, refuse_if
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.random_table import library_of, lowest, random_words, seed_of
@@ -46,7 +46,12 @@ class RandomPatterns(eqx.Module):
         if isinstance(index, tuple):
             raise InputError("Index `RandomPatterns` by pattern only, as in `patterns[:3][:, 0]`.")
         count, size = self.shape
-        index = np.arange(count)[index] if is_concrete(index) else jnp.asarray(index) % count
+        if is_concrete(index):
+            index = np.arange(count)[index]
+        else:
+            index = jnp.asarray(index)
+            outside = (index < -count) | (index >= count)
+            index = refuse_if(index % count, outside, f"There are only {count} patterns to index")
         require_memory(
             index.size * size * jnp.result_type(float).itemsize,
             f"An array of {index.size:,} patterns of {size:,} neurons",
@@ -96,8 +101,12 @@ def corrupt(key: PRNGKeyArray, patterns: ArrayLike, fraction: ArrayLike) -> Arra
     key, fraction = as_key(key, "Corrupting patterns"), as_floats("fraction", fraction)
     given: Any = patterns
     spins = as_spins("patterns", given[:] if isinstance(given, RandomPatterns) else given)
-    if is_concrete(fraction) and np.any(abs(np.asarray(fraction) - 0.5) > 0.5):
-        raise InputError(f"`fraction` must lie between 0 and 1, not {fraction}.")
+    fraction = refuse_if(
+        fraction,
+        abs(readable(fraction) - 0.5) > 0.5,
+        "`fraction` must lie between 0 and 1",
+        lambda: f", not {fraction}",
+    )
     try:
         trials = math.prod(np.broadcast_shapes(spins.shape[:-1], fraction.shape))
     except ValueError:
@@ -123,7 +132,8 @@ def as_spins(name: str, value: Any, *, silent: int = -1) -> Any:
     if array.dtype.kind in "OSUcmM" or array.ndim == 0 or array.shape[-1] == 0:
         raise InputError(f"`{name}` must be real numbers of shape (..., N), not {value!r:.60}.")
     if not is_concrete(array):
-        return array.astype(jnp.int8)
+        spins, valid = _checked(array, silent)
+        return refuse_if(spins, ~valid, f"`{name}` must hold only 1 and {silent}")
     with jax.ensure_compile_time_eval(), np.errstate(invalid="ignore"):
         on_host = isinstance(array, np.ndarray)
         spins, valid = (_checked if on_host else _checked_on_device)(array, silent)

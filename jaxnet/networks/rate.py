@@ -130,3 +130,12 @@ class RateNetwork(eqx.Module):
             return rates
 
         return jnp.vectorize(gain, signature="(n)->(n)")(drives)
+
+
+def time_constants(net: Any) -> list[Any]:
+    """A model's own `tau` or, if it has none, that of each network inside it."""
+
+    def has_tau(node: Any) -> bool:
+        return hasattr(node, "vector_field") and getattr(node, "tau", None) is not None
+
+    return [node.tau for node in jax.tree.leaves(net, is_leaf=has_tau) if has_tau(node)]

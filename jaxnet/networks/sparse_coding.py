@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int32, PRNGKeyArray
 
-from jaxnet.checks import as_count, as_floats, as_key, is_concrete
+from jaxnet.checks import as_count, as_floats, as_key, is_concrete, readable, refuse_if
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.memory import Memory, as_stored_count, check_pattern_shape
@@ -127,8 +127,7 @@ def _member_lists(ones: Any) -> np.ndarray:
 
 def _as_probability(name: str, value: Any, *, or_zero: bool = False) -> Array:
     array = as_floats(name, value)
-    if array.ndim or (
-        is_concrete(array) and not (0 < float(array) < 1 or (or_zero and value == 0))
-    ):
-        raise InputError(f"`{name}` must be one number between 0 and 1, not {value}.")
-    return array
+    given = readable(array)
+    invalid = bool(array.ndim) or (given >= 1) | (given < 0 if or_zero else given <= 0)
+    message = f"`{name}` must be one number between 0 and 1"
+    return refuse_if(array, invalid, message, lambda: f", not {value}")

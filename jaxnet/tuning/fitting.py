@@ -60,13 +60,15 @@ def fit(
     """Lower `loss(model, key)` by gradient descent on the chosen parts of a model.
 
     Structure survives: a kernel stays a kernel, and sparse weights keep their wiring. If the loss
-    stops being finite, the run ends with a warning and returns the last model whose loss was.
+    stops being finite, the run ends with a warning and returns the last model whose loss was. A
+    loss with no gradient at all raises `SolveError`.
 
     Args:
         model: Any pytree: a network, a memory or your own module.
         loss: Maps the model and a fresh random key to one number.
         trainable: Picks what is trained, as in `lambda m: (m.weights, m.bias)`. By default, every
-            floating-point array but the neurons' `positions`.
+            floating-point array but the neurons' `positions` and the time constants, which are the
+            fields with `tau` in their names, such as `tau_a`.
         steps: The number of updates.
         optimizer: Any optax optimiser. The default is Adam, with a rate that falls along a cosine
             from 0.01, or from 0.5 / N for weights that join every pair of N > 50 neurons.
@@ -122,6 +124,7 @@ class _State(NamedTuple):
     optimizer: Any
     step: Array  # how many models have had a finite loss
     finite: Array
+    felt: Array  # whether any gradient so far was not zero
 
 
 class _Problem(NamedTuple):
@@ -133,13 +136,16 @@ class _Problem(NamedTuple):
 
     def start(self, trained: Any) -> _State:
         trained = self.projection(trained)
-        state = _State(trained, trained, self.optimizer.init(trained), jnp.int32(0), jnp.bool(True))
+        state = _State(
+            trained, trained, self.optimizer.init(trained), jnp.int32(0), *jnp.array([True, False])
+        )
         # A weak type would turn strong in the first burst, and compile the loop again.
         return jax.tree.map(lambda leaf: jnp.array(leaf, jnp.asarray(leaf).dtype), state)
 
     def step(self, state: _State) -> tuple[_State, Array]:
         objective = functools.partial(self.objective, jax.random.fold_in(self.key, state.step))
         value, gradient = jax.value_and_grad(objective)(state.trained)
+        felt = jnp.stack([state.felt, *map(jnp.any, jax.tree.leaves(gradient))]).any()
         # An optimiser that rescales entries must not see directions that it can't take.
         gradient = self.projection.direction(gradient)
         updates, memory = self.optimizer.update(
@@ -149,7 +155,7 @@ class _Problem(NamedTuple):
         checked = jax.tree.leaves((value, state.trained))
         finite = jnp.stack([jnp.isfinite(array).all() for array in checked]).all()
         last_good = optax.tree.where(finite, state.trained, state.last_good)
-        return _State(moved, last_good, memory, state.step + finite, finite), value
+        return _State(moved, last_good, memory, state.step + finite, finite, felt), value
 
     def objective(self, key: PRNGKeyArray, trained: Any) -> Array:
         value = self.loss(eqx.combine(trained, self.frozen), key)
@@ -179,7 +185,14 @@ def _descend(
         advance(min(reached, steps) - done)
         done, failure = reached, "" if state.finite else "the loss or a parameter was not finite"
         burst = int(np.clip(count * _BURST_SECONDS / (time.perf_counter() - began), 1, longest))
-    return state.last_good, np.concatenate(losses), failure
+    losses = np.concatenate(losses)
+    if not failure and not state.felt and losses.any():
+        raise SolveError(
+            "Nothing was trained: the loss is not zero, but its gradient is, at every step. Steps, "
+            "signs, rounding and `recall` have no gradient, and nor do neurons that are all silent "
+            "or parameters that the loss never reads."
+        )
+    return state.last_good, losses, failure
 
 
 def _reason(error: Exception) -> str:

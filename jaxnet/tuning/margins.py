@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxnet.checks import as_floats, as_positive, check_neurons, is_concrete
+from jaxnet.checks import as_floats, as_positive, check_neurons, is_concrete, refuse_if
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
 from jaxnet.networks.memory import check_pattern_shape
@@ -40,6 +40,9 @@ def margin_rule(patterns: ArrayLike) -> Float[Array, "N N"]:
     check_pattern_shape(patterns.shape)
     if is_concrete(patterns):
         as_spins("patterns", patterns)
+    else:  # where a traced `count` leaves the patterns that are not stored as zeros
+        graded = (patterns != 0) & (abs(patterns) != 1)
+        patterns = refuse_if(patterns, graded, "`patterns` must hold only 1 and -1")
     count, size = patterns.shape
     require_memory(
         (4 * count**2 + 8 * count * size + 2 * size**2) * patterns.dtype.itemsize,

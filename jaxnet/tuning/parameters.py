@@ -1,6 +1,7 @@
 """Which of a model's numbers are trained, and how fast by default."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from jaxnet.weights.circulant import Circulant, Harmonics
 from jaxnet.weights.matrices import Dense
 
 _RATE = 0.01
+# Fields trained only on request: positions define the coordinates, and a time constant the unit of
+# time. A longer one lowers most losses by slowing everything down.
+_KEPT = re.compile(r"(^|/)positions$|(^|[/_])taus?($|[/_\d])")
 
 
 def annealed_adam(
@@ -53,8 +57,8 @@ def trained_marks(model: Any, trainable: Callable[[Any], Any] | None) -> tuple[A
     named, structure = jax.tree.flatten_with_path(model)
     leaves = [leaf for _, leaf in named]
     if trainable is None:
-        positions = (jax.tree_util.GetAttrKey("positions"),)
-        chosen = {index for index, (path, _) in enumerate(named) if path[-1:] != positions}
+        paths = (jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in named)
+        chosen = {index for index, path in enumerate(paths) if not _KEPT.search(path)}
     else:
         chosen = _chosen(trainable, structure.unflatten(map(_Slot, range(len(leaves)))))
     marks = [

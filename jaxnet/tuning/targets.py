@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.manifolds import Manifold
 from jaxnet.errors import InputError
+from jaxnet.networks.rate import time_constants
 
 
 def as_manifolds(target: Any) -> list[Manifold]:
@@ -52,7 +53,7 @@ def joined(states: PyTree) -> Array:
 
 def time_constant(net: Any) -> float:
     """The network's longest time constant, or 1 if it doesn't say."""
-    return max((float(np.max(tau)) for tau in jax.tree.leaves(getattr(net, "tau", 1))), default=1)
+    return max((float(np.max(tau)) for tau in jax.tree.leaves(time_constants(net))), default=1)
 
 
 def settling_time(manifolds: list[Manifold]) -> float:

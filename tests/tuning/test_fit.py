@@ -36,7 +36,7 @@ def test_steps_are_those_of_plain_gradient_descent(dtype):
 
 def test_a_long_run_keeps_every_loss_and_draws_a_new_key_each_step():
     def draw(model, key):
-        return jax.random.uniform(key) + 0 * model.sum()
+        return jax.random.uniform(key) + (model - jax.lax.stop_gradient(model)).sum()
 
     key = jax.random.key(3)
     losses = fit(jnp.zeros(1), draw, steps=10_000, key=key).losses
@@ -131,3 +131,34 @@ def test_a_loss_that_starts_non_finite_is_an_error():
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(jn.InputError, match=message):
         fit(Spring(jnp.zeros(2)), **{"loss": stretch, **options})
+
+
+def test_time_constants_are_trained_only_on_request():
+    model = {
+        "net": jn.linear_network([[0.5]], tau=2.0),
+        "tau_a": jnp.ones(()),
+        "taut": jnp.ones(()),
+    }
+
+    def loss(model, key):
+        return model["net"].vector_field(jnp.ones(1))[0] ** 2 + model["tau_a"] + model["taut"]
+
+    fitted = jn.fit(model, loss, steps=5, progress=False).model
+    assert (fitted["net"].tau, fitted["tau_a"]) == (2, 1) and fitted["taut"] < 1
+    assert jn.fit(model, loss, lambda m: m["net"].tau, 5, progress=False).model["net"].tau > 2
+
+
+def test_a_loss_without_a_gradient_is_refused_unless_it_is_already_zero():
+    patterns = np.array([[1, -1, 1, -1]])
+
+    def missed(weights, key):
+        return (
+            1
+            - jn.recall(
+                jn.Hopfield(patterns, weights), patterns, "parallel", max_sweeps=1
+            ).overlaps.mean()
+        )
+
+    with pytest.raises(jn.SolveError, match="its gradient is"):
+        jn.fit(-jnp.eye(4), missed, steps=3, progress=False)
+    assert jn.fit(jnp.eye(4), missed, steps=3, progress=False).ok

@@ -10,14 +10,13 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.core
 import jax.extend.core as jex
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxnet.dynamics.schedule import Clock
-from jaxnet.dynamics.tracing import Traced
+from jaxnet.dynamics.tracing import Traced, evaluate
 
 _ELEMENTWISE = {
     *("abs", "add", "add_any", "clamp", "div", "max", "min", "mul", "neg", "rem", "round", "sub"),
@@ -165,7 +164,7 @@ def _split_off_constants(jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
     for equation in jaxpr.eqns:
         inputs, name = list(map(read, equation.invars)), equation.primitive.name
         if not any(isinstance(part, _Varying) for part in inputs):
-            outputs = _evaluate(equation, inputs)
+            outputs = evaluate(equation, inputs)
         elif name in ("jit", "custom_jvp_call") and equation.params.get("name") not in _PRODUCTS:
             inner = equation.params["jaxpr" if name == "jit" else "call_jaxpr"]
             outputs = _split_off_constants(inner.jaxpr, [*inner.consts, *inputs])
@@ -174,20 +173,6 @@ def _split_off_constants(jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
             outputs = [_Varying(name, out.aval.shape, equation, inputs) for out in equation.outvars]
         known.update(zip(equation.outvars, outputs, strict=True))
     return list(map(read, jaxpr.outvars))
-
-
-def _evaluate(equation: Any, inputs: list[Any]) -> list[Any]:
-    variables = [jex.Var(atom.aval) for atom in equation.invars]
-    debug = jex.DebugInfo("constant", "fused_step", None, None)
-    alone = jex.Jaxpr(
-        [],
-        variables,
-        equation.outvars,
-        [equation.replace(invars=variables)],
-        equation.effects,
-        debug,
-    )
-    return jax.core.eval_jaxpr(alone, [], *inputs)
 
 
 def _as_function(equation: Any) -> Callable[..., Array]:
