@@ -17,6 +17,7 @@ from jaxnet.dynamics.system import as_states, flatten_batch
 from jaxnet.errors import InputError, SolveError
 from jaxnet.limits import require_memory
 from jaxnet.weights.prepared import prepared
+from jaxnet.weights.products import accurate_products
 
 
 class FlatField(eqx.Module):
@@ -32,7 +33,8 @@ class FlatField(eqx.Module):
 
     def __call__(self, rows: Array, input: Any = 0.0) -> Array:
         def one(row: Array) -> Array:
-            change = self.net.vector_field(self.unpack(row), input)
+            with accurate_products():
+                change = self.net.vector_field(self.unpack(row), input)
             return self.pack(change, "what `vector_field` returns")[0]
 
         return jax.vmap(one)(rows)

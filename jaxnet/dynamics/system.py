@@ -20,6 +20,7 @@ from jaxnet.errors import InputError
 from jaxnet.networks.rate import RateNetwork, time_constants
 from jaxnet.weights.base import is_weights
 from jaxnet.weights.prepared import prepared
+from jaxnet.weights.products import accurate_products
 
 # Beyond this a state has blown up, in either precision: its square is near float32's limit.
 BLOW_UP = 1e18
@@ -104,7 +105,8 @@ class System:
         return jax.tree.map(lambda part: flattened(part) if part.ndim > 1 else part, input)
 
     def _checked_field(self, state: PyTree, input: Any) -> PyTree:
-        change = self.net.vector_field(state, input)
+        with accurate_products():
+            change = self.net.vector_field(state, input)
         given, returned = (jax.tree.map(jnp.shape, tree) for tree in (state, change))
         if returned != given:
             raise InputError(

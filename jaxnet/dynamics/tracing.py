@@ -17,6 +17,8 @@ import jax.core
 import jax.extend.core as jex
 import numpy as np
 
+from jaxnet.weights.products import accurate_products
+
 # Functions such as `relu`, whose derivative rules read nothing that can change.
 _FIXED_RULES = re.compile(r"[/\\](jax[/\\]_src[/\\](nn|numpy|scipy|ops)|jaxnet[/\\]weights)[/\\]")
 
@@ -58,7 +60,8 @@ def trace(function: Callable[..., Any], *examples: Any, reusable: bool = False) 
     A `reusable` trace makes leaves of its Python numbers too, so that new ones don't recompile.
     """
     # The new lambda defeats JAX's own cache of traces.
-    closed, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*examples)
+    with accurate_products():
+        closed, output = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*examples)
     jaxpr = closed.jaxpr
     variables, constants = list(jaxpr.constvars), list(closed.consts)
 

@@ -1,5 +1,8 @@
 """Matrix products that are accurate on every device. A GPU's default keeps only three digits."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -17,6 +20,13 @@ _SUMMED_AT_ONCE = 256
 def full_precision() -> str | None:
     """A CPU's products are always in full precision, and asking for it picks slower code."""
     return None if on_cpu() else "highest"
+
+
+def accurate_products() -> AbstractContextManager[Any]:
+    """Makes a user's own `@` accurate too, unless they have set JAX's default precision."""
+    if on_cpu() or jax.default_matmul_precision.value:
+        return nullcontext()
+    return jax.default_matmul_precision("highest")
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> Array:

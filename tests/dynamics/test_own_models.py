@@ -3,11 +3,13 @@
 import diffrax
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxnet as jn
+from jaxnet.hardware import assume
 
 KEY = jax.random.key(0)
 
@@ -76,3 +78,17 @@ def test_networks_that_disagree_on_tau_need_the_module_to_say():
 def test_an_option_that_does_not_apply_is_refused(options, message):
     with pytest.raises(jn.InputError, match=message):
         jn.simulate(leak(1.0), np.ones(3), 1.0, **options)
+
+
+class Product(eqx.Module):
+    def vector_field(self, state, input=0.0):
+        return jnp.outer(state, state) @ state - state
+
+
+@pytest.mark.parametrize("chosen", [None, "tensorfloat32"])
+def test_a_users_products_are_accurate_on_a_gpu_unless_they_choose_otherwise(chosen, h100):
+    with assume(h100), jax.default_matmul_precision(chosen):
+        program = jax.make_jaxpr(lambda x: jn.simulate(Product(), x, 1.0, dt=0.1).final)(
+            jnp.ones(3)
+        )
+    assert ("HIGHEST" in str(program)) == (chosen is None)
