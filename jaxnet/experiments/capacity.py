@@ -187,6 +187,7 @@ class _Study:
                 self._give_up(size, pilots)
                 return _grid(size, [count / unit for count in sorted(pilots)], few)
             loads = np.linspace(*window, 5) / unit
+            del self._rooms[size]  # a pilot may have gone far past the loads that are left
         easy = [load for load in self.assay.easy_loads() if load < loads[0]]
         counts = sorted({max(1, self._count(size, load)) for load in [*easy, *loads]})
         return self._spanning(size, counts, samples)

@@ -75,10 +75,8 @@ def _prepare(
     fields, rows, summary = _summarised(plan, memory, trials.spins)
     sums = fields.sums(summary, rows, trials.spins)
     if memory.matrix is None:
-        weights, sums = (
-            hebb_weights(jnp.asarray(memory.patterns), memory.count),
-            sums + memory.count * trials.spins,
-        )
+        weights = hebb_weights(jnp.asarray(memory.patterns), memory.count)
+        sums += memory.count * trials.spins  # the diagonal, which those weights keep
     else:
         weights, sums = rounded_weights(memory.matrix.as_matrix(), sums)
     batches = [slice(first, first + plan.batch) for first in range(0, len(sums), plan.batch)]
