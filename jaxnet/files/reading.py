@@ -44,7 +44,7 @@ def check_size(*shape: int) -> None:
     """Refuse an array or a table past the limit, before it is read."""
     if (count := math.prod(map(int, shape))) > MAX_VALUES:
         raise TooLargeError(f"It holds more than the limit of {MAX_VALUES:,} values. {_SMALLER}")
-    require_memory(24 * count, "Reading it", _SMALLER)
+    require_memory(24 * count, "Reading it", _SMALLER, host=True)
 
 
 def choose(name: str | None, names: Sequence[str], suitable: Sequence[str], kind: str) -> str:
