@@ -116,15 +116,21 @@ def print_table(rows: Sequence[Row], *, as_json: bool = False, title: str | None
 
 
 def save_results(
-    folder: Path, name: str, data: "xr.Dataset | None" = None, figure: "FigureBase | None" = None
+    folder: Path,
+    name: str,
+    data: "xr.Dataset",
+    figure: "FigureBase | None" = None,
+    companions: Sequence[Path] = (),
 ) -> None:
-    """Write `name`.nc and `name`.png in `folder`, say so, and close the figure."""
+    """Write `name`.nc and `name`.png in `folder`, say so, and close the figure.
+
+    `companions` are the files that the command writes next. They move aside with an earlier result.
+    """
     from jaxnet.experiments.datasets import save_dataset
     from jaxnet.files.atomic import write_atomically
 
-    if data is not None:
-        save_dataset(folder / f"{name}.nc", data)
-        note(f"Wrote {folder / name}.nc")
+    save_dataset(folder / f"{name}.nc", data, companions)
+    note(f"Wrote {folder / name}.nc")
     if figure is not None:
         import matplotlib.pyplot as plt
         from matplotlib.figure import Figure

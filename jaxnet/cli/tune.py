@@ -48,7 +48,6 @@ def tune(
     from jaxnet.experiments.tuning import tune_noisy_ring
 
     tuned, data = tune_noisy_ring(seed=seed, **settings)
-    jn.save(folder / "tuned.jaxnet", tuned.model)
     predicted = (data["theory_velocity"].values ** 2).mean() ** 0.5
     rows = [
         ("drift before (rad / tau)", tuned.before, predicted),
@@ -63,8 +62,10 @@ def tune(
         as_json=as_json,
         title=f"Tuned by {tuned.method}, and tested from held-out angles.",
     )
-    note(f"Wrote {folder / 'tuned.jaxnet'}, which jn.load opens")
-    save_results(folder, "tune", data, _figure(tuned, data))
+    model = folder / "tuned.jaxnet"
+    save_results(folder, "tune", data, _figure(tuned, data), [model])
+    jn.save(model, tuned.model)
+    note(f"Wrote {model}, which jn.load opens")
 
 
 def _figure(tuned: "Tuning", data: "xr.Dataset") -> "Figure":

@@ -49,9 +49,10 @@ def validate(
     data = table.validate(names or (), seed=seed, full=full)
     rows = [_row(data.sel(case=name)) for name in data["case"].values]
     print_table(rows, as_json=as_json)
-    save_results(folder, "validate", data)
-    write_atomically(folder / "validate.html", report(data, rows).encode())
-    note(f"Wrote {folder / 'validate.html'}")
+    page = folder / "validate.html"
+    save_results(folder, "validate", data, companions=[page])
+    write_atomically(page, report(data, rows).encode())
+    note(f"Wrote {page}")
     for name, failure in zip(data["case"].values, data["failure"].values, strict=True):
         if failure:
             note(f"{name} could not be measured: {failure}")

@@ -1,20 +1,34 @@
 """A study's dataset: what it says of its origin, and how it is saved."""
 
+import functools
 import importlib.metadata
 import io
 import itertools
 import json
+import re
+import urllib.parse
 import warnings
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import xarray as xr
 
-from jaxnet.files.atomic import write_atomically
+from jaxnet.experiments.grids import FAILURE
+from jaxnet.files.atomic import clear_partial_files, write_atomically
 
 FORMAT_VERSION = 1
 _PACKAGES = ("jaxnet", "jax", "numpy")
+_VERSIONS = {f"{name}_version" for name in _PACKAGES}
+# Names that mean something to jaxnet, xarray or HDF5, as do those that start with an underscore.
+_RESERVED = {"format_version", "device", "coordinates", *_VERSIONS}
+_RESERVED |= {"CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
+
+
+@functools.cache
+def version_of(package: str) -> str:
+    return importlib.metadata.version(package)
 
 
 def device_name() -> str:
@@ -32,48 +46,83 @@ def with_provenance(data: xr.Dataset, /, **parameters: Any) -> xr.Dataset:
         {name: _attribute(value) for name, value in parameters.items()},
         format_version=FORMAT_VERSION,
         device=device_name(),
-        **{f"{name}_version": importlib.metadata.version(name) for name in _PACKAGES},
+        **{f"{name}_version": version_of(name) for name in _PACKAGES},
     )
 
 
-def save_dataset(path: Path, data: xr.Dataset) -> None:
+def as_attributes(settings: Mapping[str, Any], taken: Collection[str]) -> dict[str, Any]:
+    """Settings under names that a file can hold: their own, or else "setting_" and their own."""
+    attributes = {}
+    for name, value in settings.items():
+        if name in _RESERVED or name in taken or not re.fullmatch(r"[^\W_][\w .-]*", name):
+            name = "setting_" + urllib.parse.quote(name, safe="", errors="backslashreplace")
+            while name in settings or name in attributes:
+                name += "_"
+        attributes[name] = value
+    return attributes
+
+
+def as_text(text: str) -> str:
+    """`text` with escapes for the characters that netCDF can't hold."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def save_dataset(path: Path, data: xr.Dataset, companions: Sequence[Path] = ()) -> None:
     """Write `data` as netCDF, which `xarray.load_dataset` reads back.
 
-    An earlier result with other settings is kept, with its figure, as NAME.1.nc or the like.
+    An earlier result that `data` doesn't contain is kept as NAME.1.nc or the like. Its figure and
+    its other `companions` get the same number.
     """
     content = io.BytesIO()
     with_provenance(data, **data.attrs).to_netcdf(content, engine="h5netcdf")  # pyright: ignore[reportCallIssue, reportArgumentType]
-    if path.exists() and _settings_in(path) != _settings_in(content):
-        _set_aside(path)
-    write_atomically(path, content.getvalue())
+    written = content.getvalue()
+    if not (path.exists() and _is_superseded(path, content)):
+        _set_aside([path, path.with_suffix(".png"), *companions])
+    clear_partial_files(path.parent)
+    write_atomically(path, written)
 
 
-def _settings_in(file: Path | io.BytesIO) -> dict[str, str] | None:
-    """What decided a saved result, apart from how much of it there is. None for a foreign file."""
+def _is_superseded(path: Path, content: io.BytesIO) -> bool:
+    """Whether the new dataset has the settings and all the measurements of the saved one."""
     try:
-        with xr.open_dataset(file, engine="h5netcdf") as data:
-            attributes = {"measurement_version": 1} | data.attrs
-    except (OSError, ValueError):
-        return None
-    ignored = {"device", "samples", *(f"{name}_version" for name in _PACKAGES)}
+        old, new = (xr.load_dataset(file, engine="h5netcdf") for file in (path, content))
+        if _settings_of(old) != _settings_of(new):
+            return False
+        if FAILURE not in old or (old.sizes == new.sizes and (old[FAILURE] == "").all()):
+            return old.equals(new[list(old.data_vars)])
+        # A sweep was extended or retried. Its summaries change, but its finished cells must not.
+        new, done = new.sel({axis: old[axis] for axis in old.indexes}), old[FAILURE] == ""
+        measured = [name for name in old.data_vars if set(done.dims) <= set(old[name].dims)]
+        return all(((old[n] == new[n]) | old[n].isnull() | ~done).all() for n in measured)
+    except (OSError, ValueError, KeyError, TypeError):  # a foreign file, or other axes
+        return False
+
+
+def _settings_of(data: xr.Dataset) -> dict[str, str]:
+    """What decided a result, apart from how much of it there is."""
+    ignored, attributes = {"device", "samples", *_VERSIONS}, {"measurement_version": 1} | data.attrs
     return {name: str(value) for name, value in attributes.items() if name not in ignored}
 
 
-def _set_aside(path: Path) -> None:
-    files = [file for file in (path, path.with_suffix(".png")) if file.exists()]
-    names = (f"{path.stem}.{number}" for number in itertools.count(1))
-    stem = next(name for name in names if not any(f.with_stem(name).exists() for f in files))
-    for file in files:
-        file.rename(file.with_stem(stem))
-    warnings.warn(f"{path} had other settings, and is kept as {stem}.nc.", stacklevel=2)
+def _set_aside(files: Sequence[Path]) -> None:
+    def numbered(file: Path, number: int) -> Path:
+        return file.with_stem(f"{file.stem}.{number}")
+
+    if present := [file for file in files if file.exists()]:
+        free = (n for n in itertools.count(1) if not any(numbered(f, n).exists() for f in files))
+        number = next(free)
+        for file in present:
+            file.rename(numbered(file, number))
+        kept = numbered(present[0], number).name
+        warnings.warn(f"{present[0]} held another result, and is kept as {kept}.", stacklevel=3)
 
 
 def _attribute(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, Path):
-        return str(value)
-    if isinstance(value, int | float | str) and not isinstance(value, bool):
+    if isinstance(value, Path | str):
+        return as_text(str(value))
+    if isinstance(value, float) or (type(value) is int and abs(value) < 2**63):
         return value
     return json.dumps(value, default=_attribute_inside_json)
 

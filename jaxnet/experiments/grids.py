@@ -76,7 +76,8 @@ def as_arrays(result: Any, cell: Cell) -> Arrays:
     if isinstance(result, tuple):
         raise InputError("Name a function's several results: return a dict, not a tuple.")
     named = result if isinstance(result, Mapping) else {"value": result}
-    arrays = {name: np.asarray(value) for name, value in named.items()}
+    # Copies, since a function may fill the same buffer for its next cell.
+    arrays = {name: np.asarray(value).copy() for name, value in named.items()}
     for name, array in arrays.items():
         if not isinstance(name, str) or name == FAILURE or name in cell.values or "/" in name:
             raise InputError(f"A result can't be named {name!r}: choose another name.")
@@ -157,4 +158,5 @@ def _canonical(value: Value) -> Value:
 
 
 def _require_room(cells: int) -> None:
-    require_memory(2000 * cells, f"A grid of {cells:,} cells", "Do more of the work in each cell.")
+    remedy = "Do more of the work in each cell."
+    require_memory(2000 * cells, f"A grid of {cells:,} cells", remedy, host=True)

@@ -1,24 +1,29 @@
 """Work shared among local devices, and among processes joined by `jax.distributed`."""
 
+import atexit
+import contextlib
 import itertools
+import os
 import queue
-from collections.abc import Callable, Generator, Sequence
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
-from jax._src.distributed import global_state
 
 from jaxnet.checks import as_count
-from jaxnet.errors import InputError
+from jaxnet.errors import InputError, SolveError
 from jaxnet.hardware import cores, on_cpu, share_cores
 from jaxnet.limits import free_bytes
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-# A cell may take days. It is the heartbeat, not this limit, that notices a dead process.
-_PATIENCE_MS = 20 * 24 * 3600 * 1000
+_FINISHED = "jaxnet/finished/{}"
 _channels = itertools.count()
 
 
@@ -33,14 +38,81 @@ def join_processes(coordinator: str, processes: int, process_id: int) -> None:
         raise InputError(f"The coordinator must be HOST:PORT, not {coordinator!r}.")
     if as_count("process_id", process_id, minimum=0) >= as_count("processes", processes):
         raise InputError(f"The process id must be below {processes}, not {process_id}.")
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process_id,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
-        heartbeat_timeout_seconds=30,
-    )
+    # That service would catch SIGTERM, and leave the process running.
+    jax.config.update("jax_enable_preemption_service", False)
+    with _killed_by_interrupt():
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
+            heartbeat_timeout_seconds=30,
+        )
+    atexit.register(_leave, processes, process_id)
+
+
+@contextlib.contextmanager
+def _killed_by_interrupt() -> Iterator[None]:
+    """Python's own handler of Ctrl-C can't run while JAX waits for the other processes."""
+    with contextlib.ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+        yield
+
+
+def _leave(processes: int, process_id: int) -> None:
+    """Wait for the others to finish, however long they take. After an error, go at once.
+
+    JAX's own barrier comes next. It is deaf to Ctrl-C, and aborts them all after five minutes.
+    """
+    if not jax.distributed.is_initialized():
+        return
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    try:
+        _client().key_value_set_bytes(_FINISHED.format(process_id), b"yes")
+        if error is not None:
+            _exit_now(error)
+        for other in range(processes):
+            _wait_for(_FINISHED.format(other), other)
+    except KeyboardInterrupt as interrupt:
+        _exit_now(interrupt)
+
+
+def _exit_now(error: BaseException) -> NoReturn:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _client() -> Any:
+    # JAX has no public way to its store, so only joined processes depend on this one.
+    from jax._src.distributed import global_state
+
+    return global_state.client
+
+
+def _look_up(key: str) -> bytes | None:
+    try:
+        return _client().key_value_try_get_bytes(key)
+    except jax.errors.JaxRuntimeError as error:
+        if "NOT_FOUND" in str(error):
+            return None
+        raise
+
+
+def _wait_for(key: str, sender: int) -> bytes:
+    """A cell may take days, so there is no time limit. The heartbeat notices a dead process."""
+    pause = 0.001
+    while True:
+        finished = _look_up(_FINISHED.format(sender))
+        if (content := _look_up(key)) is not None:
+            return content
+        if finished:
+            raise SolveError(f"Process {sender} ended before it had done its share of the sweep.")
+        time.sleep(pause := min(2 * pause, 0.5))
 
 
 class Channel:
@@ -54,14 +126,18 @@ class Channel:
         self._prefix = f"jaxnet/{next(_channels)}"
 
     def send(self, name: str, content: bytes) -> None:
-        assert global_state.client is not None
-        global_state.client.key_value_set_bytes(f"{self._prefix}/{name}", content)
+        _client().key_value_set_bytes(f"{self._prefix}/{name}", content)
 
-    def receive(self, name: str) -> bytes:
-        assert global_state.client is not None
-        return global_state.client.blocking_key_value_get_bytes(
-            f"{self._prefix}/{name}", _PATIENCE_MS
-        )
+    def receive(self, name: str, sender: int) -> bytes:
+        return _wait_for(f"{self._prefix}/{name}", sender)
+
+    def close(self) -> None:
+        """Free the coordinator's copy of the messages, once every process has read them."""
+        self.send(f"closed/{jax.process_index()}", b"yes")
+        if jax.process_index() == 0:
+            for other in range(jax.process_count()):
+                self.receive(f"closed/{other}", other)
+            _client().key_value_delete(f"{self._prefix}/")
 
 
 def idle_cores(bytes_each: int) -> int:

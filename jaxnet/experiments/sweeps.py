@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import itertools
-import json
 import math
 import os
 import traceback
@@ -18,8 +17,8 @@ import xarray as xr
 
 from jaxnet.checks import as_count
 from jaxnet.errors import InputError, SolveError
-from jaxnet.experiments.datasets import save_dataset, with_provenance
-from jaxnet.experiments.fingerprints import fingerprint, fingerprints
+from jaxnet.experiments.datasets import as_attributes, as_text, save_dataset, with_provenance
+from jaxnet.experiments.fingerprints import fingerprint
 from jaxnet.experiments.folders import Folder, pack, unpack
 from jaxnet.experiments.grids import (
     FAILURE,
@@ -31,7 +30,9 @@ from jaxnet.experiments.grids import (
     cells_of,
     keys_of,
 )
+from jaxnet.experiments.origins import Origin, describe
 from jaxnet.experiments.processes import Channel, on_local_devices
+from jaxnet.experiments.stores import Store
 from jaxnet.progress import progress_bar
 
 Dims = Mapping[str, Sequence[str]]
@@ -66,8 +67,8 @@ def sweep(
         seed: The source of every cell's key.
         settings: Further arguments of `function`, the same for every cell.
         dims: Names for the axes of results that are arrays, as in `{"angle": ["time"]}`.
-        check_code: If False, continue in `out` although the function, or a value that it reads,
-            has changed.
+        check_code: If False, continue in `out` although the function, or a value or file that it
+            reads, has changed or can't be compared.
         progress: Whether to draw a bar on stderr.
 
     >>> def walk(steps, key):
@@ -113,11 +114,11 @@ class Sweep:
         if self._seed >= 2**63:
             raise InputError(f"`seed` must be below 2**63, not {seed}.")
         self._settings, self._batch, self._threads = dict(settings or {}), batch, threads
-        self._described = {name: _describe(value) for name, value in self._settings.items()}
-        self._folder = None if out is None else Folder(Path(out), measurement)
-        self._measurement = measurement
-        self._code = fingerprints(function) if self._folder else {}
-        self._check_code, self._claimed = check_code, False
+        self._described, self._measurement = describe(self._settings), measurement
+        self._store = None
+        if out is not None:
+            origin = Origin(function, self._settings, self._seed)
+            self._store = Store(Folder(Path(out), measurement), origin, check_code=check_code)
         self._progress = progress and jax.process_index() == 0
         self._results: dict[str, Arrays] = {}
         self._first_error: Exception | None = None
@@ -128,10 +129,10 @@ class Sweep:
         """The dataset of these cells, computing those that are new. No label, no progress bar."""
         cells, self._first_error = cells_of(grid), None
         self._check_call(cells[0])
-        self._check_folder(cells[0])
         new = [cell for cell in cells if cell.name not in self._results]
         show = self._progress and label is not None and bool(new)
-        with progress_bar(label or "", len(new), show=show) as advance:
+        opened = self._store.opened(cells) if self._store else contextlib.nullcontext()
+        with opened, progress_bar(label or "", len(new), show=show) as advance:
             for cell, arrays in self._shared(new) if jax.process_count() > 1 else self._local(new):
                 if not self._results:
                     assemble(
@@ -142,31 +143,32 @@ class Sweep:
         self._report_failures(cells)
         data = assemble(cells, [self._results[cell.name] for cell in cells], dims or {})
         own = {"seed": self._seed, "measurement_version": self._measurement}
-        return with_provenance(data, **(own | self._described))
+        return with_provenance(data, **own, **as_attributes(self._described, taken=own))
 
     def save(self, name: str, data: xr.Dataset) -> None:
         """Write `name`.nc beside the cells, from one process."""
-        if self._folder and jax.process_index() == 0:
-            save_dataset(self._folder.path / f"{name}.nc", data)
+        if self._store and jax.process_index() == 0:
+            save_dataset(self._store.folder.path / f"{name}.nc", data)
 
     def _shared(self, cells: list[Cell]) -> Iterator[tuple[Cell, Arrays]]:
         """Every process takes its turn of the cells, and then learns the others' results."""
         channel, rank, count = Channel(), jax.process_index(), jax.process_count()
         job = fingerprint([self._seed, self._described, [cell.name for cell in cells]]).encode()
         channel.send(f"job/{rank}", job)
-        if any(channel.receive(f"job/{other}") != job for other in range(count)):
+        if any(channel.receive(f"job/{other}", other) != job for other in range(count)):
             raise InputError("The processes were given different sweeps. Give all the same one.")
         for cell, arrays in self._local(cells[rank::count]):
             channel.send(cell.name, pack(cell, arrays))
             yield cell, arrays
         for index, cell in enumerate(cells):
             if index % count != rank:
-                yield cell, unpack(channel.receive(cell.name))
+                yield cell, unpack(cell, channel.receive(cell.name, index % count))
+        channel.close()
 
     def _local(self, cells: list[Cell]) -> Iterator[tuple[Cell, Arrays]]:
         missing = []
         for cell in cells:
-            if self._folder and (arrays := self._folder.read(cell)) is not None:
+            if self._store and (arrays := self._store.folder.read(cell)) is not None:
                 yield cell, arrays
             else:
                 missing.append(cell)
@@ -192,17 +194,19 @@ class Sweep:
         cell, keys = batch[0], keys_of(batch, self._seed)
         try:
             if self._batch is None:
-                return [as_arrays(self._function(**self._arguments(cell.values, keys[0])), cell)]
+                return [as_arrays(self._call(cell.values, keys[0]), cell)]
             _, *others = cell.values
             columns = {axis: np.array([each.values[axis] for each in batch]) for axis in others}
-            rows = as_arrays(
-                self._function(**self._arguments({**cell.values, **columns}, keys)), cell
-            )
+            rows = as_arrays(self._call({**cell.values, **columns}, keys), cell)
             return [{name: np.asarray(rows[name][i]) for name in rows} for i in range(len(batch))]
         except Exception as error:
             # Its frames would keep the failed cell's arrays alive on the device.
             traceback.clear_frames(error.__traceback__)
             return error
+
+    def _call(self, values: Mapping[str, Any], key: Any) -> Any:
+        with self._store.watching() if self._store else contextlib.nullcontext():
+            return self._function(**self._arguments(values, key))
 
     def _arguments(self, values: Mapping[str, Any], key: Any) -> dict[str, Any]:
         arguments = {**self._settings, **values, "key": key}
@@ -210,36 +214,21 @@ class Sweep:
         return {name: value for name, value in arguments.items() if name not in unwanted}
 
     def _keep(self, cell: Cell, arrays: Arrays) -> Arrays:
-        if self._folder:
-            # Claiming late leaves a folder free after a function that never worked. It also shows
-            # which values the function itself changes, such as a log or a cache: no settings.
-            if not self._claimed:
-                self._check_folder(cell)
-                after = fingerprints(self._function)
-                self._code = dict(sorted(self._code.items() & after.items()))
-                self._folder.claim(self._identity(cell), self._code)
-                self._claimed = True
-            self._folder.write(cell, arrays)
+        if self._store:
+            self._store.write(cell, arrays)
         return arrays
 
     def _keep_failure(self, cell: Cell, error: Exception) -> Arrays:
         self._first_error = self._first_error or error
-        if self._folder:
-            self._folder.write_failure(cell, "".join(traceback.format_exception(error)))
-        return {FAILURE: np.asarray(f"{type(error).__name__}: {error}")}
-
-    def _identity(self, cell: Cell) -> dict[str, Any]:
-        precision = str(jax.numpy.result_type(float))
-        own = {"sweep seed": self._seed, "axes": sorted(cell.values), "precision": precision}
-        return self._described | own
-
-    def _check_folder(self, cell: Cell) -> None:
-        if self._folder:
-            self._folder.check(self._identity(cell), self._code if self._check_code else {})
+        if self._store:
+            self._store.folder.write_failure(cell, "".join(traceback.format_exception(error)))
+        return {FAILURE: np.asarray(as_text(f"{type(error).__name__}: {error}"))}
 
     def _check_call(self, cell: Cell) -> None:
         if both := sorted(cell.values.keys() & self._settings.keys()):
             raise InputError(f"{both[0]!r} is both an axis of the grid and a setting.")
+        if "key" in self._settings:
+            raise InputError("Each cell gets its own `key`, so give the setting another name.")
         try:
             self._signature.bind(**self._arguments(cell.values, None))
         except TypeError as error:
@@ -257,13 +246,3 @@ class Sweep:
                 f"them. The first, at {failed[0]}: {self._results[failed[0].name][FAILURE]}",
                 stacklevel=4,
             )
-
-
-def _describe(setting: Any) -> Any:
-    """A setting as it reads back from JSON, or else its name and a digest."""
-    if isinstance(setting, np.generic):
-        setting = setting.item()
-    try:
-        return json.loads(json.dumps(setting, allow_nan=False))
-    except (TypeError, ValueError):
-        return f"{getattr(setting, '__name__', type(setting).__name__)} {fingerprint(setting)}"

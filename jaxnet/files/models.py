@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxnet.checks import is_concrete
 from jaxnet.errors import InputError, JaxnetError
-from jaxnet.files.atomic import write_atomically
+from jaxnet.files.atomic import clear_partial_files, write_atomically
 from jaxnet.files.model_names import BUILT_IN
 from jaxnet.limits import require_memory
 
@@ -54,6 +54,7 @@ def save(path: str | PathLike[str], model: Any, *, custom: Mapping[str, Any] | N
         for name, array in writer.arrays.items():
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+    clear_partial_files(path.parent)
     write_atomically(path, content.getvalue())
 
 
@@ -79,7 +80,7 @@ def load(path: str | PathLike[str], *, custom: Mapping[str, Any] | None = None) 
 
 def _read(archive: zipfile.ZipFile, custom: Mapping[str, Any]) -> Any:
     unpacked = sum(member.file_size for member in archive.infolist())
-    require_memory(2 * unpacked, "Its model", "Load it where there is more memory.")
+    require_memory(2 * unpacked, "Its model", "Load it where there is more memory.", host=True)
     description = json.loads(archive.read(_DESCRIPTION))
     if description["format"] != FORMAT or description["version"] < 1:
         raise ValueError("unknown format")

@@ -1,0 +1,111 @@
+"""Noticing which files a swept function reads."""
+
+import contextlib
+import contextvars
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxnet.experiments.fingerprints import is_library_file
+
+# Libraries open these from C, where Python doesn't see it, so they are known by their names.
+_OPENED_UNSEEN = (".h5", ".hdf5", ".hdf", ".nc", ".mat", ".parquet", ".feather", ".db", ".sqlite")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
+
+_watcher = contextvars.ContextVar["InputFiles | None"]("watcher", default=None)
+
+
+class InputFiles:
+    """The files that were read, and not written, while it watched."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, tuple[int, int] | None] = {}
+        self._written: set[str] = set()
+        self._digests: dict[str, str] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Note the files that this thread opens."""
+        _install_hook()
+        token = _watcher.set(self)
+        try:
+            yield
+        finally:
+            _watcher.reset(token)
+
+    def expect(self, values: Iterable[Any]) -> None:
+        """Note the files that these values name, if their opening would go unseen."""
+        for value in values:
+            if isinstance(value, str) and value.lower().endswith(_OPENED_UNSEEN):
+                self.note(value, writing=False)
+
+    def note(self, name: str, *, writing: bool) -> None:
+        if writing:
+            self._written.add(os.path.realpath(name))
+        elif name not in self._read and _is_data(name):
+            self._read[name] = _stamp(name)
+
+    def digest(self, name: str) -> str | None:
+        """Of a file as it was first seen. None for one that has turned out to be an output."""
+        if os.path.realpath(name) in self._written:
+            return None
+        if name not in self._digests:
+            changed = name in self._read and self._read[name] != _stamp(name)
+            if changed and name.lower().endswith(_OPENED_UNSEEN):
+                return None
+            self._digests[name] = "changed while in use" if changed else file_digest(name)
+        return self._digests[name]
+
+    def __iter__(self) -> Iterator[str]:
+        """The names under which the files were opened."""
+        return (name for name, stamp in self._read.copy().items() if stamp is not None)
+
+
+def file_digest(name: str | Path) -> str:
+    """A digest of a file's content."""
+    try:
+        with Path(name).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except OSError:
+        return "missing"
+
+
+def _stamp(name: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError, ValueError):
+        if (path := Path(name)).is_file():
+            return path.stat().st_size, path.stat().st_mtime_ns
+    return None
+
+
+def _is_data(name: str) -> bool:
+    """Whether a file is neither code, nor part of the system, nor a library's cache."""
+    path = Path(name).absolute()
+    if path.suffix in (".py", ".pyc") or is_library_file(str(path)):
+        return False
+    if any(
+        part == "matplotlib" or part.endswith((".egg-info", ".dist-info")) for part in path.parts
+    ):
+        return False
+    if (cache := jax.config.values["jax_compilation_cache_dir"]) and path.is_relative_to(
+        Path(cache).absolute()
+    ):
+        return False
+    return str(path).startswith("/dev/shm/") or not str(path).startswith(_SYSTEM)
+
+
+@functools.cache
+def _install_hook() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (watcher := _watcher.get()) is not None:
+            name, _, flags = arguments
+            if not isinstance(name, int):
+                writing = bool(flags & (os.O_WRONLY | os.O_CREAT))
+                watcher.note(os.fsdecode(name), writing=writing)
+
+    sys.addaudithook(hook)
