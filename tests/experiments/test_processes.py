@@ -1,6 +1,7 @@
 """Sweeps over several CPU devices, and over two real processes on the loopback address."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -78,3 +79,60 @@ def test_two_processes_resume_after_a_kill_with_the_numbers_of_one(tmp_path, sta
 def test_a_bad_address_or_id_is_refused(arguments, message):
     with pytest.raises(jn.InputError, match=message):
         jn.join_processes(*arguments)
+
+
+LEAVING = """
+import os, pathlib, sys, time
+import jax
+import jaxnet as jn
+from jaxnet.experiments.processes import _client
+
+# A barrier that gives up after a second stands for JAX's five minutes.
+initialize = jax.distributed.initialize
+jax.distributed.initialize = lambda *a, **k: initialize(*a, **k, shutdown_timeout_seconds=1)
+rank = int(sys.argv[2])
+jn.join_processes(sys.argv[1], 2, rank)
+
+def cell(index):
+    pathlib.Path(f"started{index}").touch()
+    while index == 0 and os.path.exists("hold"):
+        time.sleep(0.1)
+    return index
+
+jax.devices()
+if rank == 1 and os.path.exists("quit"):
+    sys.exit(3)
+jn.sweep(cell, {"index": range(2)}, progress=False)
+if rank == 0:
+    assert not _client().key_value_dir_get_bytes("jaxnet/0")
+    time.sleep(4)
+    pathlib.Path("analysed").touch()
+"""
+
+
+def test_process_0_works_on_after_the_others_have_finished(tmp_path, start_pair):
+    (tmp_path / "script.py").write_text(LEAVING)
+    assert [process.wait(120) for process in start_pair()] == [0, 0]
+    assert (tmp_path / "analysed").exists()
+
+
+def test_nobody_waits_for_a_process_that_has_left(tmp_path, start_pair):
+    (tmp_path / "script.py").write_text(LEAVING)
+    (tmp_path / "quit").touch()
+    assert start_pair()[0].wait(120) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such signals")
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, -15), (signal.SIGINT, 130)])
+def test_a_signal_stops_a_process_that_waits(tmp_path, start_pair, sent, status):
+    # A shell's background job starts with Ctrl-C ignored.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    (tmp_path / "script.py").write_text(listen + LEAVING)
+    (tmp_path / "hold").touch()
+    pair = start_pair()
+    while not (tmp_path / "started1").exists():
+        assert all(process.poll() is None for process in pair)
+        time.sleep(0.1)
+    time.sleep(0.5)
+    pair[1].send_signal(sent)
+    assert pair[1].wait(120) == status
