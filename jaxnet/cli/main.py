@@ -52,6 +52,8 @@ def _configure_process() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("MPLBACKEND", "Agg")
+    # Beside shared cells lies only a second copy of each run's dataset.
+    warnings.filterwarnings("ignore", r"jaxnet-results.cells.*held another result")
     warnings.formatwarning = lambda message, *_, **__: f"jaxnet: warning: {message}\n"
 
 

@@ -1,10 +1,13 @@
-"""Noticing which files a swept function reads."""
+"""The files that a swept function depends on: those it opens, and its packages' source."""
 
 import contextlib
 import contextvars
 import functools
 import hashlib
+import importlib.metadata
+import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +15,7 @@ from typing import Any
 
 import jax
 
-from jaxnet.experiments.fingerprints import is_library_file
+from jaxnet.experiments.fingerprints import fingerprint, is_library_file
 
 # Libraries open these from C, where Python doesn't see it, so they are known by their names.
 _OPENED_UNSEEN = (".h5", ".hdf5", ".hdf", ".nc", ".mat", ".parquet", ".feather", ".db", ".sqlite")
@@ -74,6 +77,24 @@ def file_digest(name: str | Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]
     except OSError:
         return "missing"
+
+
+@functools.cache
+def package_digest(name: str) -> str | None:
+    """A digest of a package's Python files. None for Python's own, jaxnet and what it requires."""
+    requirements = importlib.metadata.requires("jaxnet") or ()
+    required = {re.split(r"\W", item)[0] for item in requirements if "extra" not in item}
+    if name in {"jaxnet", "jaxlib", *required, *sys.stdlib_module_names}:
+        return None
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    folders = spec.submodule_search_locations or ()
+    files = sorted(file for folder in folders for file in Path(folder).rglob("*.py"))
+    return fingerprint([file_digest(file) for file in files or [spec.origin or ""]])
 
 
 def _stamp(name: str) -> tuple[int, int] | None:

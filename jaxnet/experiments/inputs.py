@@ -33,6 +33,7 @@ from jaxnet.experiments.fingerprints import (
     is_library_file,
     is_users,
 )
+from jaxnet.experiments.input_files import package_digest
 
 UNREADABLE = "?"
 
@@ -119,16 +120,16 @@ def _parts(value: Any) -> dict[str, Any]:
         names = value.co_names, value.co_freevars, value.co_varnames
         return {"steps": value.co_code + value.co_exceptiontable, "uses": (names, value.co_consts)}
     if isinstance(value, types.ModuleType):
-        return {"its name": value.__name__} | (_members(value) if is_users(value) else {})
+        return {"its name": value.__name__} | (_members(value) if is_users(value) else _home(value))
     if isinstance(value, type) and is_users(value):
         return {"its name": value.__name__, "its bases": value.__bases__} | _members(value)
     if isinstance(value, types.FunctionType) and is_users(value):
         own = {"its code": value.__code__} | _public(vars(value))
         return own | function_parts(value) | _read_by(value)
     if isinstance(value, type) or _is_from_library(value):
-        return {"its name": value.__name__}
+        return {"its name": value.__name__} | _home(value)
     if isinstance(value, types.FunctionType):
-        return {"its name": value.__code__.co_qualname} | function_parts(value)
+        return {"its name": value.__code__.co_qualname} | _home(value) | function_parts(value)
     if isinstance(value, types.MethodType):
         return {"its function": value.__func__, "self": value.__self__}
     if isinstance(value, functools.partial):
@@ -142,10 +143,7 @@ def _parts(value: Any) -> dict[str, Any]:
 
 def _state(value: Any) -> dict[str, Any]:
     """What an object holds: as a rule, what a copy of it would be made from."""
-    # NumPy's shared generator, which SciPy's distributions hold, starts anew in every process.
-    if isinstance(value, _INERT) or value is np.random.random.__self__:  # pyright: ignore[reportFunctionMemberAccess, reportAttributeAccessIssue]
-        return {}
-    if isinstance(value, io.IOBase) and (value in (sys.stdout, sys.stderr) or not value.readable()):
+    if _is_inert(value):
         return {}
     if isinstance(value, xr.Dataset | xr.DataArray):
         return {"its content": value.to_dict(data="array")}
@@ -169,7 +167,8 @@ def _state(value: Any) -> dict[str, Any]:
         return {"its values": value.__array__()}
     if isinstance(recipe, str):
         return {"its name": recipe}
-    _, arguments, state, items, entries = (*recipe, None, None, None)[:5]
+    padded: list[Any] = [*recipe, None, None, None]
+    arguments, state, items, entries = padded[1:5]
     if is_users(type(value)) or isinstance(value, types.SimpleNamespace):
         # Its attributes get paths of their own.
         state = None if state is None or isinstance(state, dict) else state
@@ -177,6 +176,13 @@ def _state(value: Any) -> dict[str, Any]:
         held = {}
     rest = {"its arguments": arguments, "its state": state, "its items": list(items or ())}
     return held | rest | {_key(name): item for name, item in entries or ()}
+
+
+def _is_inert(value: Any) -> bool:
+    if isinstance(value, io.IOBase):
+        return value in (sys.stdout, sys.stderr) or not value.readable()
+    # NumPy's shared generator, which SciPy's distributions hold, starts anew in every process.
+    return isinstance(value, _INERT) or value is getattr(np.random.random, "__self__", None)
 
 
 def _key(name: Any) -> str:
@@ -202,6 +208,13 @@ def _is_from_library(value: Any) -> bool:
         return False
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     return module is not None and not is_users(module) and vars(module).get(name) is value
+
+
+def _home(definition: Any) -> dict[str, str]:
+    """The source of the installed package that defines something, which may be the user's own."""
+    module = definition.__name__ if inspect.ismodule(definition) else definition.__module__
+    digest = package_digest(str(module).partition(".")[0])
+    return {"its package": digest} if digest else {}
 
 
 def _read_by(function: types.FunctionType) -> dict[str, Any]:
@@ -241,6 +254,6 @@ def _imported(name: str, level: int, package: str | None) -> dict[str, Any]:
     with contextlib.suppress(ImportError, ValueError):
         name = importlib.util.resolve_name("." * level + name, package)
         spec = importlib.util.find_spec(name.partition(".")[0])
-        if spec and not is_library_file(spec.origin or ""):
+        if spec and (not is_library_file(spec.origin or "") or package_digest(spec.name)):
             return {name: importlib.import_module(name)}
     return {}

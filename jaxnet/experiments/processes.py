@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import itertools
 import os
 import queue
@@ -50,6 +51,7 @@ def join_processes(coordinator: str, processes: int, process_id: int) -> None:
             heartbeat_timeout_seconds=30,
         )
     atexit.register(_leave, processes, process_id)
+    sys.excepthook = functools.partial(_report_and_exit, sys.excepthook)
 
 
 @contextlib.contextmanager
@@ -64,21 +66,25 @@ def _killed_by_interrupt() -> Iterator[None]:
 
 
 def _leave(processes: int, process_id: int) -> None:
-    """Wait for the others to finish, however long they take. After an error, go at once.
+    """Wait for the others to finish, however long they take.
 
     JAX's own barrier comes next. It is deaf to Ctrl-C, and aborts them all after five minutes.
     """
     if not jax.distributed.is_initialized():
         return
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     try:
         _client().key_value_set_bytes(_FINISHED.format(process_id), b"yes")
-        if error is not None:
-            _exit_now(error)
         for other in range(processes):
             _wait_for(_FINISHED.format(other), other)
     except KeyboardInterrupt as interrupt:
         _exit_now(interrupt)
+
+
+def _report_and_exit(report: Callable[..., Any], *exception: Any) -> None:
+    """After an error or Ctrl-C, wait neither for the cells in flight nor for the others."""
+    report(*exception)
+    if not (hasattr(sys, "ps1") or sys.flags.inspect):
+        _exit_now(exception[1])
 
 
 def _exit_now(error: BaseException) -> NoReturn:

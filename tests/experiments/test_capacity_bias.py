@@ -78,9 +78,10 @@ def test_a_released_folder_of_the_hebb_rule_resumes(tmp_path, monkeypatch):
     options = {"sizes": 40, "loads": [0.4], "samples": 1, "trials": 8, **QUIET}
     np.testing.assert_array_equal(jn.capacity(**options)["final_overlap"], released[:, 1:])
     monkeypatch.setattr(assays, "recall", None)
-    resumed = jn.capacity(out=folder, **options)
+    with pytest.warns(UserWarning, match="kept as"):  # which has one more load
+        resumed = jn.capacity(out=folder, **options)
     np.testing.assert_array_equal(resumed["final_overlap"], released[:, 1:])
-    assert not (folder / "capacity.1.nc").exists()
+    xr.testing.assert_equal(xr.load_dataset(folder / "capacity.1.nc")["final_overlap"], released)
 
 
 def test_biased_cells_of_a_released_folder_are_kept_but_not_used(tmp_path):

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,11 +102,12 @@ def test_the_analysis_of_an_edited_file_keeps_the_earlier_one(tmp_path):
     def analyze(weight):
         file.write_text(f"pre,post,weight\nE,I,{weight}\nI,E,-0.3\n")
         assert main(["analyze", str(file), "--out", str(out)]) == 0
-        return {path.name: path.read_bytes() for path in Path(out).iterdir()}
+        return {path.name: path.read_bytes() for path in out.iterdir()}
 
     file, out = tmp_path / "pair.csv", tmp_path / "out"
+    analyze(0.4)
     first = analyze(0.4)
-    assert analyze(0.4).keys() == first.keys()
+    assert first.keys() == {"analyze.nc", "analyze.png"}
     with pytest.warns(UserWarning, match="kept as"):
         second = analyze(1.7)
     assert second["analyze.1.nc"] == first["analyze.nc"]

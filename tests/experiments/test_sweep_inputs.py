@@ -1,6 +1,7 @@
 """A sweep resumes only if all that its function reads is as it was."""
 
 import functools
+import importlib
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ import pytest
 import scipy.stats
 
 import jaxnet as jn
+from jaxnet.experiments.input_files import package_digest
 
 sweep = functools.partial(jn.sweep, grid={"x": [1.0, 4.0]}, progress=False)
 
@@ -126,6 +128,21 @@ def test_a_module_imported_inside_is_followed(tmp_path, monkeypatch):
     with pytest.raises(jn.InputError, match="GAIN"):
         sweep(function, out=tmp_path / "out")
     del sys.modules["my_constants"]
+
+
+def test_an_installed_package_is_followed(tmp_path, monkeypatch):
+    def installed(gain):
+        (packages / "my_lab.py").write_text(f"def cell(x): return {gain} * x")
+        sys.modules.pop("my_lab", None)
+        package_digest.cache_clear()
+        return importlib.import_module("my_lab").cell
+
+    (packages := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(packages)
+    for _ in range(2):
+        sweep(installed(3), out=tmp_path / "out")
+    with pytest.raises(jn.InputError, match="its package"):
+        sweep(installed(70), out=tmp_path / "out")
 
 
 def test_only_the_environment_variables_that_it_names_count(tmp_path, monkeypatch):
