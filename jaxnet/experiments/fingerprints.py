@@ -111,15 +111,19 @@ def _attributes(value: Any) -> dict[str, Any]:
     return {}
 
 
+def module_of(definition: Any) -> str:
+    """The module that defines a function or class, whichever one a wrapper claims."""
+    if inspect.isfunction(definition):
+        return definition.__globals__.get("__name__", "")
+    return definition.__name__ if inspect.ismodule(definition) else str(definition.__module__)
+
+
 def is_users(definition: Any) -> bool:
     """Whether a function, class or module is the user's own, rather than a library's."""
-    if inspect.isfunction(definition):
-        module = definition.__globals__.get("__name__", "")
-    else:
-        module = definition.__name__ if inspect.ismodule(definition) else definition.__module__
+    module = module_of(definition)
     if module == "__main__":  # whose file may be that of a launcher, such as pytest
         return True
-    if str(module).partition(".")[0] in {"jaxnet", *sys.stdlib_module_names}:
+    if module.partition(".")[0] in {"jaxnet", *sys.stdlib_module_names}:
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return not is_library_file(file)

@@ -32,6 +32,7 @@ from jaxnet.experiments.fingerprints import (
     instructions,
     is_library_file,
     is_users,
+    module_of,
 )
 from jaxnet.experiments.input_files import package_digest
 
@@ -212,8 +213,7 @@ def _is_from_library(value: Any) -> bool:
 
 def _home(definition: Any) -> dict[str, str]:
     """The source of the installed package that defines something, which may be the user's own."""
-    module = definition.__name__ if inspect.ismodule(definition) else definition.__module__
-    digest = package_digest(str(module).partition(".")[0])
+    digest = package_digest(module_of(definition).partition(".")[0])
     return {"its package": digest} if digest else {}
 
 
