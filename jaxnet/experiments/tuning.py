@@ -18,7 +18,9 @@ def tune_noisy_ring(
     *, size: int, noise: float, maps: int, train: str, steps: int, seed: int
 ) -> tuple[Tuning, xr.Dataset]:
     """Tune `maps` rings whose weights are off by `noise / size`, with the clean ones as target."""
-    require_memory(64 * size**2, f"Noise in {size:,} x {size:,} weights", "Use fewer neurons.")
+    require_memory(
+        64 * size**2, f"Noise in {size:,} x {size:,} weights", "Use fewer neurons.", host=True
+    )
     key, scale = jax.random.key(seed), as_number("noise", noise, or_zero=True) / size
     frozen = scale * np.random.default_rng(seed).normal(size=(size, size))
     intact = ring(size) if maps == 1 else multi_ring(key, size, maps)

@@ -72,7 +72,9 @@ def integrator(
     >>> round(float(net.eye_position(run.final)), 2)
     0.18
     """
-    require_memory(8000 * as_count("n", n, minimum=2), f"Fitting {n:,} neurons", "Use fewer.")
+    require_memory(
+        8000 * as_count("n", n, minimum=2), f"Fitting {n:,} neurons", "Use fewer.", host=True
+    )
     index = np.arange(n)
     encoder = (-1.0) ** index * (2 + 2 * (7 * index % n) / (n - 1))
     if linear:

@@ -76,7 +76,9 @@ def torus(rows: int, columns: int | None = None, *, tau: ArrayLike = 1.0) -> Rat
     rows = as_count("rows", rows, minimum=3)
     columns = rows if columns is None else as_count("columns", columns, minimum=3)
     size = rows * columns
-    require_memory(64 * size, f"A torus of {size:,} neurons", "Use fewer rows and columns.")
+    require_memory(
+        64 * size, f"A torus of {size:,} neurons", "Use fewer rows and columns.", host=True
+    )
     angles = np.stack(np.meshgrid(ring_positions(rows), ring_positions(columns), indexing="ij"))
     kernel = -30 + 18 * (np.exp(1.5 * np.cos(angles).sum(axis=0)) / np.i0(1.5) ** 2 - 1)
     return RateNetwork(Circulant(kernel / size), bias=1.0, tau=tau, positions=angles.reshape(2, -1))

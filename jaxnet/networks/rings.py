@@ -16,7 +16,7 @@ from jaxnet.weights.circulant import Harmonics, cheapest_circulant
 def ring_positions(n: int) -> np.ndarray:
     """Preferred angles 2 pi i / n. A grid with both 0 and 2 pi would pull bumps to the twin."""
     n = as_count("n", n, minimum=3)
-    require_memory(64 * n, f"A ring of {n:,} neurons", "Use fewer neurons.")
+    require_memory(64 * n, f"A ring of {n:,} neurons", "Use fewer neurons.", host=True)
     return np.arange(n) * (2 * np.pi / n)
 
 

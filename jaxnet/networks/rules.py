@@ -86,7 +86,9 @@ def diluted_rule(key: PRNGKeyArray, *, inputs: int) -> Callable[[Array], Sparse]
             raise InputError("Build a diluted memory outside `jit` and `vmap`, and pass it in.")
         if inputs >= size:
             raise InputError(f"`inputs` must be below the {size} neurons, not {inputs}.")
-        require_memory(64 * size * inputs, f"Wiring {size * inputs:,} synapses", "Lower `inputs`.")
+        require_memory(
+            64 * size * inputs, f"Wiring {size * inputs:,} synapses", "Lower `inputs`.", host=True
+        )
         senders = _senders(np.random.default_rng(np.asarray(seed_of(key))), size, inputs)
         values = np.asarray(_hebb_at(patterns, senders)).ravel() / inputs
         starts = np.arange(size + 1) * inputs

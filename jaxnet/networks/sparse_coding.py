@@ -82,6 +82,7 @@ def sparse_patterns(
         24 * count * size * coding_level,
         f"A set of {count:,} patterns of {size:,} neurons",
         "Lower the count, the size or the coding level.",
+        host=True,
     )
     seed = np.asarray(seed_of(as_key(key, "Drawing patterns")))
     # Separate streams let a larger set extend a smaller one.
@@ -119,7 +120,9 @@ def _member_lists(ones: Any) -> np.ndarray:
     # Few distinct widths mean few compilations over many pattern sets.
     step = max(8, 2 ** int(lengths.max()).bit_length() // 8)
     width = (int(lengths.max()) // step + 1) * step
-    require_memory(5 * size * width, f"A list of {width:,} patterns a neuron", "Store fewer.")
+    require_memory(
+        5 * size * width, f"A list of {width:,} patterns a neuron", "Store fewer.", host=True
+    )
     members = np.full((size, width), total, np.int32)
     members[np.arange(width) < lengths[:, None]] = ones.indices
     return members

@@ -58,7 +58,9 @@ def solutions(
             yield eqx.tree_at(lambda w: w.values, weights, jnp.asarray(values, float))
     elif constraints:
         size = weights.shape[0]
-        require_memory(96 * size**2, "Tuning under constraints", "Give the network sparse weights.")
+        require_memory(
+            96 * size**2, "Tuning under constraints", "Give the network sparse weights.", host=True
+        )
         matrix = np.asarray(weights.as_matrix())
         for values in _restricted_rows(problem, [np.arange(size)] * size, matrix, constraints):
             yield Dense(values.reshape(size, size))
