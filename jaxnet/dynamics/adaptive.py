@@ -1,6 +1,6 @@
 """Error-controlled steps, shared by a batch so that its products stay matrix products."""
 
-from typing import Any
+import dataclasses
 
 import diffrax
 import equinox as eqx
@@ -9,12 +9,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxnet.dynamics.controller import BatchController
-from jaxnet.dynamics.inputs import edges_of, has_function
-from jaxnet.dynamics.solvers import is_explicit, terms_for
+from jaxnet.dynamics.inputs import by_stretch, edges_of, has_function, remainders_of
+from jaxnet.dynamics.schedule import cut_stretches
+from jaxnet.dynamics.solvers import is_explicit, standalone, terms_for
+from jaxnet.dynamics.stretches import StretchController, StretchSolver
 from jaxnet.dynamics.system import Status, System
 from jaxnet.dynamics.tracing import trace, without_gradient
 
 MAX_STEPS = 10**6
+# The loop over a Runge-Kutta step's stages that each adjoint can differentiate.
+_STAGE_LOOPS: dict[type, str] = {diffrax.ForwardMode: "lax", diffrax.DirectAdjoint: "bounded"}
 
 
 def integrate_adaptively(
@@ -31,39 +35,54 @@ def integrate_adaptively(
 
     `adjoint` is `None` where no derivative can be asked for.
     """
-    field = trace(lambda time, states: system.field(time, time, states), duration, initial)
-    differentiated = adjoint is not None and _is_differentiated((field.constants, initial))
-    explicit = is_explicit(solver)
+    stretches = cut_stretches(duration, edges_of(system.inputs), remainders_of(system.inputs))
+    system = dataclasses.replace(system, inputs=by_stretch(system.inputs, stretches.ranks))
+
+    def at(stretch: Array, elapsed: Array, states: PyTree) -> PyTree:
+        time = stretches.edges[stretch] + elapsed
+        return system.field(time, stretch.astype(time.dtype), states)
+
+    zero = jnp.zeros_like(duration)
+    field = trace(at, stretches.first, zero, initial)
+    moving = field.constants, initial, stretches.spans
+    differentiated = adjoint is not None and _is_differentiated(moving)
+    explicit, timed = is_explicit(solver), has_function(system.inputs)
     timescale = jnp.minimum(system.shortest_tau, duration)
     longest = duration if explicit else jnp.where(differentiated, duration / 100, duration)
-    if has_function(system.inputs):
+    if timed:
         longest = jnp.minimum(timescale / 10, duration / 100)
-    watched = field if explicit and adjoint is not None else None
-    controller = BatchController(tolerance, timescale / 10, longest, watched, differentiated)  # pyright: ignore[reportCallIssue]
-    controller = without_gradient(controller)
-    jumps = [edge.ravel() for edge in edges_of(system.inputs)]
-    edges = jnp.sort(jnp.concatenate(jumps)) if jumps else None
-    if jumps:
-        controller = diffrax.ClipStepSizeController(controller, jump_ts=edges)
+    controller = BatchController(
+        field,
+        tolerance,
+        timescale / 10,
+        longest,
+        stretches.edges if timed else None,
+        jnp.asarray(differentiated) if explicit and adjoint is not None else None,
+    )
 
+    adjoint = adjoint or diffrax.ForwardMode()
+    # An implicit solver's root finder stalls near rounding.
+    root_tolerance = jnp.maximum(tolerance, 1000 * jnp.finfo(tolerance.dtype).eps)
+    solver = standalone(solver, _STAGE_LOOPS.get(type(adjoint)), root_tolerance)
+    beyond = jax.lax.stop_gradient(2 * duration)
     saves = diffrax.SubSaveAt(ts=times, fn=lambda _, states, __: system.record(states))
     solution = diffrax.diffeqsolve(
-        terms_for(solver, field, edges),
-        solver,
-        jnp.zeros_like(duration),
-        duration,
+        terms_for(solver, lambda time, states, stretch: field(stretch, time, states)),
+        StretchSolver(solver, stretches),
+        zero,
+        beyond,
         None,
         initial,
+        stretches.first,
         saveat=diffrax.SaveAt(subs=[saves, diffrax.SubSaveAt(t1=True)], controller_state=True),
-        stepsize_controller=controller,
-        adjoint=adjoint or diffrax.ForwardMode(),
-        max_steps=MAX_STEPS + 10 * sum(map(len, jumps)),
+        stepsize_controller=StretchController(without_gradient(controller), stretches, beyond),
+        adjoint=adjoint,
+        max_steps=MAX_STEPS + 10 * len(stretches.ranks),
         throw=False,
     )
-    assert solution.ys is not None
+    assert solution.ys is not None and solution.controller_state is not None
     recorded, final = solution.ys
-    progress: Any = solution.controller_state
-    status = (progress.inner_state if jumps else progress).status
+    status = solution.controller_state[1].status
     unfinished = (solution.result != diffrax.RESULTS.successful) & (status == Status.OK)
     return (
         jax.tree.map(lambda part: jnp.moveaxis(part, 0, 1), recorded),

@@ -1,6 +1,7 @@
 """Fixed steps: a lean loop for plain runs, and a checkpointed one when derivatives are taken."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxnet.dynamics.fused.program import Unsupported
+from jaxnet.dynamics.inputs import by_stretch
 from jaxnet.dynamics.schedule import Chunks, Clock, Schedule
 from jaxnet.dynamics.solvers import take_step
 from jaxnet.dynamics.stiffness import is_too_coarse
@@ -72,12 +74,20 @@ def integrate_fixed(
     `chunks` serves derivatives in both modes, but needs a schedule known before compiling.
     Without it, `reversible` chooses reverse mode over forward mode.
     """
+    system = dataclasses.replace(system, inputs=by_stretch(system.inputs, schedule.ranks))
+
+    def random_force(clock: Clock, states: PyTree, draw: int) -> PyTree:
+        if schedule.idle_steps is None:
+            return system.random_force(clock, states, draw)
+        idle = clock.step < 0
+        force = system.random_force(clock._replace(dt=jnp.where(idle, 1, clock.dt)), states, draw)
+        return jax.tree.map(lambda part: jnp.where(idle, 0, part), force)
 
     def step(states: PyTree, clock: Clock) -> PyTree:
         def field(elapsed: Array, states: PyTree) -> PyTree:
             return system.field(clock.time + elapsed, clock.held, states)
 
-        force = system.noise and functools.partial(system.random_force, clock, states)
+        force = system.noise and functools.partial(random_force, clock, states)
         return take_step(solver, field, states, clock.dt, force)
 
     def too_coarse(states: PyTree, clock: Clock) -> Array:

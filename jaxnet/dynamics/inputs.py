@@ -44,6 +44,7 @@ class Pulse(AbstractInput):
     pattern: Array
     start: Array
     stop: Array
+    remainders: Array  # what rounding took from the edges
 
     def __init__(self, pattern: Any, start: ArrayLike = 0.0, stop: ArrayLike = math.inf) -> None:
         if isinstance(stop, float) and stop == math.inf:
@@ -55,6 +56,7 @@ class Pulse(AbstractInput):
                 "A pulse's `start` and `stop` must each be one number. "
                 "For a batch of timings, use `jax.vmap`; for several pulses, add them."
             )
+        self.remainders = _remainders([start, stop])
         if is_concrete(self.start, self.stop) and float(self.stop) <= float(self.start):
             raise InputError(
                 f"A pulse must stop after it starts, in {self.start.dtype}; "
@@ -79,6 +81,7 @@ class Sampled(AbstractInput):
 
     times: Array
     values: Array
+    remainders: Array  # what rounding took from the times
 
     def __init__(self, times: Any, values: Any) -> None:
         self.times, self.values = as_floats("times", times), as_floats("values", values)
@@ -88,6 +91,7 @@ class Sampled(AbstractInput):
             raise InputError(f"A sampled input's `times` must increase, in {self.times.dtype}.")
         if len(self.times) not in self.values.shape[-2:]:
             raise self._wrong_shape(rank=1)
+        self.remainders = _remainders(times)
 
     @property
     def edges(self) -> tuple[Array, ...]:
@@ -191,8 +195,44 @@ def edges_of(inputs: Any) -> list[Array]:
     return [edge for term in _atoms(inputs) for edge in getattr(term, "edges", ())]
 
 
+def remainders_of(inputs: Any) -> list[Array]:
+    """What rounding took from `edges_of(inputs)`, in the same order once flattened."""
+    return [term.remainders for term in _atoms(inputs) if isinstance(term, Pulse | Sampled)]
+
+
+def by_stretch(inputs: Any, ranks: Array) -> Any:
+    """`inputs` with `ranks` in place of their edges, to be held at a stretch's index.
+
+    A time can't say which side of each edge it is on where two edges coincide; an index can.
+    """
+    used = 0
+
+    def ranked(edge: Array) -> Array:
+        nonlocal used
+        used += edge.size
+        return ranks[used - edge.size : used].reshape(edge.shape)
+
+    def replaced(term: Any) -> Any:
+        if not isinstance(term, Pulse | Sampled):
+            return term
+        return eqx.tree_at(lambda term: term.edges, term, tuple(map(ranked, term.edges)))
+
+    return jax.tree.map(replaced, inputs, is_leaf=_is_atom)
+
+
 def has_function(inputs: Any) -> bool:
     return any(map(callable, _atoms(inputs)))
+
+
+def _remainders(edges: Any) -> Any:
+    """What rounding takes from `edges`, if that visibly changes a gap between them; else zeros."""
+    dtype = jnp.result_type(float)
+    if not is_concrete(edges):
+        return np.zeros(len(edges), dtype)
+    kept = np.asarray(edges, dtype).astype(float)
+    lost = np.asarray(edges, float) - kept
+    visible = np.any(np.abs(np.diff(lost)) > 1e-4 * np.diff(kept))
+    return (lost * visible).astype(dtype)
 
 
 def _as_signal(name: str, signal: Any) -> Any:
@@ -211,7 +251,9 @@ def _each_signal(function: Callable[[Any], Any], inputs: Any) -> Any:
     return jax.tree.map(function, inputs, is_leaf=is_signal)
 
 
+def _is_atom(node: Any) -> bool:
+    return isinstance(node, Pulse | Sampled) or callable(node)
+
+
 def _atoms(inputs: Any) -> Iterator[Any]:
-    yield from jax.tree.leaves(
-        inputs, is_leaf=lambda node: isinstance(node, Pulse | Sampled) or callable(node)
-    )
+    yield from jax.tree.leaves(inputs, is_leaf=_is_atom)

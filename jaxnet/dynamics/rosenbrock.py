@@ -81,8 +81,7 @@ class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
         matrix = _StandIn(self, lambda y: terms.vf(t0, y, args), y0, _GAMMA * dt)
         stages: list[Array] = []
         for explicit, implicit in zip(_EXPLICIT, _IMPLICIT, strict=True):
-            # Rounding must not carry a stage past the end, where an input may jump.
-            time = jnp.minimum(t0 + sum(explicit) * dt, t1)
+            time = t0 + sum(explicit) * dt
             slope = terms.vf(time, y0 + _combined(explicit, stages), args)
             carried = _combined(implicit, stages) / _GAMMA
             stages.append(matrix.solve(dt * slope + carried) - carried)

@@ -9,22 +9,46 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
+from jaxnet.checks import fail_if
 from jaxnet.dynamics.adaptive import integrate_adaptively
-from jaxnet.dynamics.inputs import edges_of
-from jaxnet.dynamics.stiffness import fastest_rate, probe_like
-from jaxnet.dynamics.system import Problem, Status, assemble, per_trial
+from jaxnet.dynamics.inputs import edges_of, has_function, input_at
+from jaxnet.dynamics.stiffness import probe_like, ritz_values
+from jaxnet.dynamics.system import Problem, Status, assemble, per_trial, ring_axes
 from jaxnet.dynamics.tracing import without_gradient
 
 _PILOT_TRIALS = 8
 _MOST_EDGES = 16
+_RITZ_VALUES = 12
+_MOST_STEPS = 10**7
+_GAUSS_POINTS = 0.5 - 12**-0.5, 0.5 + 12**-0.5
+
+
+def safe_step(problem: Problem, duration: Array) -> Array:
+    """A step at which Heun's method follows the network and its input to about 1%."""
+    dt, resolved = _safe_step(*without_gradient((problem, duration)))
+    return fail_if(
+        dt,
+        ~resolved,
+        f"An input function varies too fast to follow in {_MOST_STEPS:,} steps. Give `dt`, or "
+        "give the input as `Pulse` or `Sampled`.",
+    )
 
 
 @eqx.filter_jit
-def safe_step(problem: Problem, duration: Array) -> Array:
-    """A tenth of `tau`, or a quarter of the fastest mode's time constant on the way, if less."""
-    problem, duration = without_gradient((problem, duration))
+def _safe_step(problem: Problem, duration: Array) -> tuple[Array, Array]:
+    # Whole steps between the default saves.
+    steps = 100 * jnp.maximum(jnp.ceil(0.999 * duration / _for_network(problem, duration) / 100), 1)
+    resolved = jnp.array(True)
+    if has_function(problem.inputs):
+        steps, resolved = _for_inputs(problem, duration, steps)
+    return duration / steps, resolved
+
+
+def _for_network(problem: Problem, duration: Array) -> Array:
+    """A tenth of `tau`, or less if a mode met on the way is fast or rings for long."""
     system, initial = assemble(problem._replace(observe=lambda state: state))
     chosen = _evenly(np.arange(math.prod(system.batch)), _PILOT_TRIALS)
     system = dataclasses.replace(system, only_trials=jnp.asarray(chosen))
@@ -42,7 +66,7 @@ def safe_step(problem: Problem, duration: Array) -> Array:
     }
     path, _, status = integrate_adaptively(system, initial, duration, times, **rough)
 
-    def rate_at(save: Array, shake: Array) -> Array:
+    def step_at(save: Array, shake: Array) -> Array:
         def near(path: Array, start: Array, probe: Array) -> Array:
             # Shaking wakes neurons just below threshold, as the noise will.
             return (
@@ -51,15 +75,57 @@ def safe_step(problem: Problem, duration: Array) -> Array:
             )
 
         states: PyTree = jax.tree.map(near, path, initial, probe_like(initial))
-        return fastest_rate(functools.partial(system.field, times[save], times[save]), states)[0]
+        field = functools.partial(system.field, times[save], times[save])
+        modes = ritz_values(field, states, _RITZ_VALUES)
+        # Heun's error grows at the rate |mode|^3 dt^2 / 6, for as long as the mode lasts.
+        speeds = jnp.abs(modes)
+        fading = jnp.maximum(jnp.abs(modes.real), 1 / duration)
+        return jnp.minimum(0.25 / speeds, 0.4 * jnp.sqrt(fading / speeds) / speeds).min()
 
     visits = jnp.repeat(jnp.arange(len(times)), 2), jnp.tile(jnp.array([0, 0.1]), len(times))
-    rate = jax.lax.map(lambda visit: rate_at(*visit), visits).max()
-    longest = jnp.minimum(0.1 * system.shortest_tau, 0.25 / rate)
-    # Whole steps between the default saves.
-    return without_gradient(
-        duration / (100 * jnp.maximum(jnp.ceil(0.999 * duration / longest / 100), 1))
+    steps = jax.lax.map(lambda visit: step_at(*visit), visits)
+    return jnp.minimum(0.1 * system.shortest_tau, steps.min())
+
+
+def _for_inputs(problem: Problem, duration: Array, steps: Array) -> tuple[Array, Array]:
+    """Double `steps` until they resolve the input functions, and say whether they came to.
+
+    A leaky integrator, as slow as the network's fastest mode, is given the input twice: as Heun's
+    method reads it, at the ends of each step, and as read at the step's two Gauss points. No
+    rhythm is in step with both.
+    """
+    memory = 10 * duration / steps
+
+    def read(time: Array) -> Array:
+        input = input_at(problem.inputs, time, -jnp.ones_like(time), ring_axes(problem.net))
+        return ravel_pytree(input)[0]
+
+    def too_few(steps: Array) -> Array:
+        dt = duration / steps
+
+        def advance(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            start, response, error, low, high, worst = carry
+            early, late, end = (read((index + share) * dt) for share in (*_GAUSS_POINTS, 1))
+            mean = (early + late) / 2
+            response += dt / memory * (mean - response)
+            error += dt / memory * ((start + end) / 2 - mean - error)
+            low, high = jnp.minimum(low, response), jnp.maximum(high, response)
+            return end, response, error, low, high, jnp.maximum(worst, jnp.abs(error))
+
+        initial = read(jnp.zeros_like(dt))
+        zeros = jnp.zeros_like(initial)
+        first = initial, initial, zeros, initial, initial, zeros
+        *_, low, high, worst = jax.lax.fori_loop(0, steps.astype(int), advance, first)
+        swing = high - low
+        return (worst > 0.01 * swing + 1e-5 * (jnp.abs(high) + swing.max())).any()
+
+    def doubled(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return 2 * carry[0], too_few(2 * carry[0])
+
+    steps, failed = jax.lax.while_loop(
+        lambda carry: carry[1] & (2 * carry[0] <= _MOST_STEPS), doubled, (steps, too_few(steps))
     )
+    return steps, ~failed
 
 
 def _evenly(values: PyTree, most: int) -> PyTree:

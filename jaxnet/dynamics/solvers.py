@@ -41,10 +41,10 @@ def is_explicit(solver: diffrax.AbstractSolver) -> bool:
 
 
 def terms_for(
-    solver: diffrax.AbstractSolver, field: Field, edges: Array | None = None
+    solver: diffrax.AbstractSolver, field: Callable[[Array, PyTree, Any], PyTree]
 ) -> diffrax.AbstractTerm:
-    """`field` as `solver` takes it. `edges` are the sorted times at which it jumps."""
-    term = _Seamless(lambda time, state, _: field(jnp.asarray(time), state), edges)
+    """`field(time, state, args)` as `solver` takes it."""
+    term = diffrax.ODETerm(lambda time, state, args: field(jnp.asarray(time), state, args))
     if get_origin(solver.term_structure) is not diffrax.MultiTerm:
         return term
     # An implicit-explicit solver gets the whole field as its implicit part.
@@ -62,19 +62,23 @@ def take_step(
 
     `force(k)` is the k-th independent draw of the step's noise, as an addition to `field`.
     """
-    zero, term = jnp.zeros_like(dt), terms_for(solver, field)
+
+    def drift(time: Array, state: PyTree, _: None) -> PyTree:
+        return field(time, state)
+
+    zero, term = jnp.zeros_like(dt), terms_for(solver, drift)
     if _is_stochastic(solver):
         forces = [force(draw) if force else _scaled(state, 0) for draw in range(3)]
         identity = lineax.DiagonalLinearOperator(jax.tree.map(jnp.ones_like, state))
         noise = diffrax.ControlTerm(lambda *_: identity, _Increments(*forces))
-        term = diffrax.MultiTerm(terms_for(diffrax.Euler(), field), noise)
+        term = diffrax.MultiTerm(terms_for(diffrax.Euler(), drift), noise)
     elif force:
         # Held over the step, it makes Euler into Euler-Maruyama and Heun into its stochastic form.
         held = force(0)
         return take_step(solver, lambda *at: jax.tree.map(jnp.add, field(*at), held), state, dt)
     elif isinstance(solver, diffrax.AbstractERK):
         return _runge_kutta_step(solver.tableau, field, state, dt)
-    solver = _standalone(solver)
+    solver = standalone(solver, "bounded", float(jnp.finfo(dt.dtype).eps) ** 0.6)
     memory = solver.init(term, zero, dt, state, None)
     state, _, _, _, result = solver.step(term, zero, dt, state, None, memory, False)
     if is_explicit(solver):
@@ -85,27 +89,6 @@ def take_step(
 
 def max_norm(tree: PyTree) -> Array:
     return jnp.stack([jnp.abs(part).max() for part in jax.tree.leaves(tree)]).max()
-
-
-class _Seamless(diffrax.ODETerm):
-    """Gives back the time that diffrax skips at a jump.
-
-    It stops one float short of an edge and resumes one float past it. Over the many edges of a
-    sampled input, that would lose a thousandth of a float32 run.
-    """
-
-    edges: Array | None
-
-    def contr(self, t0: Any, t1: Any, **kwargs: Any) -> Any:
-        return self._snapped(t1) - self._snapped(t0)
-
-    def _snapped(self, time: Array) -> Array:
-        if self.edges is None:
-            return time
-        reach = 2 * jnp.finfo(self.edges.dtype).eps * time
-        place = jnp.searchsorted(self.edges, time - reach, method="scan_unrolled")
-        gap = jax.lax.stop_gradient(self.edges.at[place].get(mode="clip") - time)
-        return time + jnp.where(jnp.abs(gap) <= reach, gap, 0)
 
 
 class _Increments(diffrax.AbstractBrownianPath):
@@ -154,14 +137,13 @@ def _advanced(state: PyTree, dt: Array, weights: Any, slopes: Sequence[PyTree]) 
     return jax.tree.map(advance, state, *slopes)
 
 
-def _standalone(solver: Any) -> Any:
+def standalone(solver: Any, scan_kind: Any, tolerance: Array | float) -> Any:
     """Give `solver` the settings that it otherwise gets from `diffeqsolve`."""
     if isinstance(solver, diffrax.AbstractRungeKutta):
-        solver = dataclasses.replace(solver, scan_kind="bounded")
+        solver = dataclasses.replace(solver, scan_kind=scan_kind)
     if isinstance(solver, diffrax.AbstractImplicitSolver) and not eqx.is_array_like(
         solver.root_finder.rtol
     ):
-        tolerance = float(jnp.finfo(jnp.result_type(float)).eps) ** 0.6
         solver = eqx.tree_at(
             lambda s: (s.root_finder.rtol, s.root_finder.atol, s.root_finder.norm),
             solver,
