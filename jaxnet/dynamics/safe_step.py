@@ -102,22 +102,27 @@ def _for_inputs(problem: Problem, duration: Array, steps: Array) -> tuple[Array,
 
     def too_few(steps: Array) -> Array:
         dt = duration / steps
+        leak = dt / memory
 
         def advance(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             start, response, error, low, high, worst = carry
             early, late, end = (read((index + share) * dt) for share in (*_GAUSS_POINTS, 1))
-            mean = (early + late) / 2
-            response += dt / memory * (mean - response)
-            error += dt / memory * ((start + end) / 2 - mean - error)
+            # The leak gives the later part of a step more weight.
+            mean = early + (late - early) * (0.5 + leak * 48**-0.5)
+            by_heun = start + (end - start) / (2 - leak)
+            response += leak * (mean - response)
+            error += leak * (by_heun - mean - error)
             low, high = jnp.minimum(low, response), jnp.maximum(high, response)
             return end, response, error, low, high, jnp.maximum(worst, jnp.abs(error))
 
         initial = read(jnp.zeros_like(dt))
         zeros = jnp.zeros_like(initial)
-        first = initial, initial, zeros, initial, initial, zeros
+        # It starts both at rest and settled, since either start may add a swing of its own.
+        starts = jnp.stack([zeros, initial])
+        first = initial, starts, zeros, starts, starts, zeros
         *_, low, high, worst = jax.lax.fori_loop(0, steps.astype(int), advance, first)
-        swing = high - low
-        return (worst > 0.01 * swing + 1e-5 * (jnp.abs(high) + swing.max())).any()
+        swing = (high - low).min(axis=0)
+        return (worst > 0.01 * swing + 1e-5 * (jnp.abs(initial) + swing.max())).any()
 
     def doubled(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         return 2 * carry[0], too_few(2 * carry[0])

@@ -44,7 +44,7 @@ class StretchSolver(diffrax.AbstractSolver):
         return self.solver.term_structure
 
     @property
-    def interpolation_cls(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def interpolation_cls(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         def interpolation(t0: Any, t1: Any, edge: Array, within: Any) -> _Interpolation:
             return _Interpolation(t0, t1, edge, self.solver.interpolation_cls(**within))
 
