@@ -30,6 +30,8 @@ CALLS = {
     "duration": (lambda x: decay(x, dt=0.1), 1.5, -1.5, "positive"),
     "dt": (lambda x: decay(dt=x), 0.07, -0.07, "positive"),
     "tau": (lambda x: decay(tau=x, dt=0.1), 3.0, 0.0, "positive"),
+    "pulse": (lambda x: decay(inputs=jn.Pulse([1.0], 0.5, x)), 1.5, 0.25, "stop after"),
+    "samples": (lambda x: decay(inputs=jn.Sampled(x, RAMP[:, None])), RAMP, -RAMP, "increase"),
     "cues": (lambda x: overlaps(cues=x), -PATTERNS, PATTERNS / 2, "must hold only"),
     "patterns": (overlaps, PATTERNS, PATTERNS.clip(0), "must hold only"),
     "count": (lambda x: overlaps(count=x), 3, 5, "`count`"),

@@ -1,8 +1,8 @@
 """Fixed steps: a lean loop for plain runs, and a checkpointed one when derivatives are taken."""
 
-import contextlib
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -171,8 +171,11 @@ def _advance_within(
     if stepper.fused:
         from jaxnet.dynamics.fused.kernel import fused_steps  # Pallas is slow to import
 
-        with contextlib.suppress(Unsupported):
+        try:
             return fused_steps(stepper.step, states, clock(start), stop - start)
+        except Unsupported as reason:
+            message = f"The run is not fused, since the kernel can't take this: {reason}"
+            warnings.warn(message[:300], stacklevel=2)
     unrolled = _STEPS_PER_GPU_TURN if on_gpu() else 1
     return repeat_steps(
         lambda index, y: stepper.step(y, clock(index)), states, start, stop, unrolled

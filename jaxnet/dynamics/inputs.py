@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_floats, is_concrete
+from jaxnet.checks import as_floats, is_concrete, readable, refuse_if
 from jaxnet.dynamics.tracing import trace
 from jaxnet.errors import InputError
 from jaxnet.networks.rate import Steered
@@ -57,11 +57,13 @@ class Pulse(AbstractInput):
                 "For a batch of timings, use `jax.vmap`; for several pulses, add them."
             )
         self.remainders = _remainders([start, stop])
-        if is_concrete(self.start, self.stop) and float(self.stop) <= float(self.start):
-            raise InputError(
-                f"A pulse must stop after it starts, in {self.start.dtype}; "
-                f"this one runs from {float(self.start):g} to {float(self.stop):g}."
-            )
+        first, last = readable(self.start), readable(self.stop)
+        self.start = refuse_if(
+            self.start,
+            last <= first,
+            f"A pulse must stop after it starts, in {self.start.dtype}",
+            lambda: f"; got start {first:g} and stop {last:g}",
+        )
 
     @property
     def edges(self) -> tuple[Array, ...]:
@@ -87,8 +89,9 @@ class Sampled(AbstractInput):
         self.times, self.values = as_floats("times", times), as_floats("values", values)
         if self.times.ndim != 1 or not self.times.size:
             raise InputError(f"A sampled input's `times` must be (T,), not {self.times.shape}.")
-        if is_concrete(self.times) and np.any(np.diff(np.asarray(self.times)) <= 0):
-            raise InputError(f"A sampled input's `times` must increase, in {self.times.dtype}.")
+        given = readable(self.times)
+        message = f"A sampled input's `times` must increase, in {self.times.dtype}"
+        self.times = refuse_if(self.times, given[1:] <= given[:-1], message)
         if len(self.times) not in self.values.shape[-2:]:
             raise self._wrong_shape(rank=1)
         self.remainders = _remainders(times)

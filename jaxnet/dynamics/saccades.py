@@ -32,6 +32,7 @@ def saccades(net: Integrator, times: Any, sizes: Any, duration: float = 0.05) ->
         raise InputError(
             f"`times` must be (S,) and `sizes` (..., S), not {starts.shape} and {sizes.shape}."
         )
+    starts = starts.astype(float)  # so that a late saccade keeps its width
     edges = np.column_stack([starts, starts + as_number("duration", duration)]).ravel()
     if np.any(np.diff(edges) <= 0):
         raise InputError(f"`times` must increase by more than a saccade's duration, {duration:g}.")

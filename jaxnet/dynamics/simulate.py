@@ -18,7 +18,7 @@ from jaxnet.checks import as_floats, as_key, as_scalar, fail_if, is_concrete, re
 from jaxnet.dynamics.adaptive import MAX_STEPS, integrate_adaptively
 from jaxnet.dynamics.devices import spread_trials, unclaimed_devices, with_wide_vectors
 from jaxnet.dynamics.fixed import integrate_fixed
-from jaxnet.dynamics.inputs import as_inputs, edges_of
+from jaxnet.dynamics.inputs import as_inputs, edges_of, remainders_of
 from jaxnet.dynamics.noise import as_noise
 from jaxnet.dynamics.rosenbrock import LowRankImplicit, default_solver
 from jaxnet.dynamics.safe_step import safe_step
@@ -140,7 +140,12 @@ def simulate(
     else:
         dt = safe_step(problem, duration) if dt is None else as_scalar("dt", dt)
         schedule = plan_steps(
-            duration, dt, edges_of(inputs), times, land_on_saves=noise is not None
+            duration,
+            dt,
+            edges_of(inputs),
+            times,
+            land_on_saves=noise is not None,
+            remainders=remainders_of(inputs),
         )
         chunks = plan_chunks(schedule) if adjoint and is_concrete(schedule) else None
         reversible = adjoint is not None and not isinstance(adjoint, diffrax.ForwardMode)

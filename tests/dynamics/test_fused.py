@@ -101,7 +101,8 @@ def test_constants_that_the_registers_cannot_hold_are_read_at_each_use(case, mon
     ids=["unusual gain", "noise", "odd size", "too many stages"],
 )
 def test_what_the_kernel_cannot_do_is_left_to_xla(problem):
-    assert not uses_kernel(runner(*problem()))
+    with pytest.warns(UserWarning, match="not fused"):
+        assert not uses_kernel(runner(*problem()))
 
 
 def test_gradients_go_through_a_fused_run():

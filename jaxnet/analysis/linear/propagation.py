@@ -13,7 +13,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxnet.analysis.krylov import unit
-from jaxnet.dynamics.inputs import edges_of, input_at
+from jaxnet.dynamics.inputs import by_stretch, edges_of, input_at, remainders_of
+from jaxnet.dynamics.schedule import cut_stretches
 from jaxnet.dynamics.stiffness import probe_like
 from jaxnet.errors import InputError
 from jaxnet.networks.rate import RateNetwork, Steered
@@ -45,8 +46,12 @@ def propagate(
     single, times = times.ndim == 0, jnp.atleast_1d(times)
     last = lax.stop_gradient(times.max())
 
-    def drive_at(time: Array) -> Array:
-        input = input_at(inputs, time, time, 1)
+    # Steps cost in proportion to the span, so they pass through every time just once.
+    stops = () if levels else lax.stop_gradient(times)
+    cut = cut_stretches(last, edges_of(inputs), remainders_of(inputs), stops)
+
+    def drive_in(stretch: Array) -> Array:
+        input = input_at(by_stretch(inputs, cut.ranks), stretch, stretch, 1)
         if isinstance(input, Steered):
             raise InputError("A `Velocity` changes the weights, so use `simulate` for it.")
         try:
@@ -56,22 +61,19 @@ def propagate(
                 f"An input {input.shape} doesn't fit states {initial.shape}."
             ) from None
 
-    # Steps cost in proportion to the span, so they pass through every time just once.
-    stops = [jnp.zeros(1), *edges_of(inputs), *([] if levels else [lax.stop_gradient(times)])]
-    edges = jnp.concatenate([jnp.ravel(stop) for stop in stops])
-    edges = jnp.sort(jnp.where(edges < 0, 0, jnp.where(edges > last, last, edges)))
-    drives, longest = jax.vmap(drive_at)(edges), jnp.diff(edges).max(initial=0)
+    drives, longest = jax.vmap(drive_in)(jnp.arange(len(cut.spans), dtype=float)), cut.spans.max()
     advance, fits = _by_squaring(net, last, levels) if levels else _by_steps(net, longest)
 
     def cross(state: Array, piece: tuple[Array, Array]) -> tuple[Array, Array]:
         return (state := advance(state, *piece)), state
 
     states = jnp.broadcast_to(initial, drives.shape[1:])[None]
-    if len(edges) > 1:
-        later = lax.scan(cross, states[0], (drives[:-1], jnp.diff(edges)))[1]
+    if len(drives) > 1:
+        later = lax.scan(cross, states[0], (drives[:-1], cut.spans[:-1]))[1]
         states = jnp.concatenate([states, later])
-    piece = jnp.searchsorted(edges, times, side="right", method="compare_all") - 1
-    spans = (times - edges[piece]).reshape(-1, *[1] * (drives.ndim - 1))
+    piece = jnp.searchsorted(cut.edges, times, side="right", method="compare_all") - 1
+    piece = jnp.minimum(piece, cut.last)
+    spans = (times - cut.edges[piece]).reshape(-1, *[1] * (drives.ndim - 1))
     states = advance(states[piece], drives[piece], spans)
     return (states[0] if single else jnp.moveaxis(states, 0, -2)), fits
 
