@@ -1,26 +1,23 @@
 """Fixed points, stable or not, by Newton's method without a matrix."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.arnoldi import Mode, rightmost
 from jaxnet.analysis.batches import in_chunks
-from jaxnet.analysis.krylov import divide, dot, epsilon, gmres, norm
-from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
+from jaxnet.analysis.krylov import epsilon
+from jaxnet.analysis.linearisation import FlatField, flat_field, in_float64
+from jaxnet.analysis.newton import CAREFUL, DAMPED, PLAIN, Found, newton
 from jaxnet.analysis.pinning import relax
-from jaxnet.analysis.spectra import spectrum
-from jaxnet.dynamics.stiffness import probe_like
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError, SolveError
 from jaxnet.results import Result
 
-_FREE_ITERATIONS, _MOST_ITERATIONS = 40, 250
+_CAREFUL_ITERATIONS, _BOLD_ITERATIONS = 250, 50
 
 
 class FixedPoints(Result):
@@ -31,7 +28,8 @@ class FixedPoints(Result):
         residual: (M,), the largest magnitude in each point's vector field.
         stability: (M,), `"stable"`, `"marginal"` or `"unstable"`.
         growth_rate: (M,), the largest real part of each point's Jacobian eigenvalues.
-        reached: (...), the index of the point that each guess led to, or -1 for none.
+        reached: (...), the index of the point that each guess led to, or -1 for none. A guess
+            can lead to several, by different methods, and then this is the nearest.
     """
 
     states: PyTree
@@ -47,8 +45,8 @@ def fixed_points(net: Any, guesses: PyTree, *, throw: bool = True) -> FixedPoint
     A guess near a saddle finds the saddle, and one near a continuum finds a point on it. Where
     Newton's method gets stuck, the network's own dynamics carry the guess on.
 
-    A point is marginal if its growth rate is within 1e-6 of the network's fastest rate, or 2e-5
-    in float32.
+    The search runs in float64. A point is marginal if rounding the network's numbers, in the
+    working precision, could change the sign of its growth rate.
 
     Args:
         net: Any module with `vector_field(state, input)`.
@@ -59,65 +57,114 @@ def fixed_points(net: Any, guesses: PyTree, *, throw: bool = True) -> FixedPoint
     >>> jn.fixed_points(net, [[-1.0], [0.1], [1.0], [2.0]]).stability.tolist()
     ['stable', 'unstable', 'stable']
     """
+    # These need SciPy, which is slow to import.
+    from jaxnet.analysis.growth import growth_at
+    from jaxnet.analysis.stability import MARGINAL, NAMES, rounding_of
+
     if is_transformed():
         raise InputError("`fixed_points` finds a varying number of points: call it outside `jit`.")
     field, guesses = flat_field("guesses", net, guesses)
-    found = _search(field, np.asarray(field.pack(guesses)))
-    if throw and not found.converged.all():
+    batch, starts, precision = field.batch(guesses), np.asarray(field.pack(guesses)), epsilon()
+    rounding, closeness = rounding_of(net, field.size, precision), max(precision**0.5, 1e-6)
+    with jax.enable_x64(True):
+        search = _Search(in_float64(field), starts.astype(float), rounding.leak, precision)
+
+        def judge(states: np.ndarray) -> Any:
+            return growth_at(search.field, states, rounding, 0.1 * precision**0.5)
+
+        found = search.run()
+        leader = _leaders(found.states, closeness * found.scale, found.converged)
+        search.polish(found, _kept(leader), lambda states: judge(states).verdict == MARGINAL)
+        merged = _leaders(found.states, closeness * found.scale, leader == np.arange(len(leader)))
+        leader = np.where(leader >= 0, merged[leader], -1)
+        growth, verdict = np.zeros(len(leader)), np.zeros(len(leader), int)
+        if (kept := _kept(leader)).size:
+            growth[kept], verdict[kept], _ = judge(found.states[kept])
+
+    leader = leader.reshape(len(starts), -1)
+    # On a continuum each method stops somewhere else, and one point for a guess is enough.
+    is_marginal = (leader >= 0) & (verdict[leader] == MARGINAL)
+    leader[is_marginal & (is_marginal.cumsum(axis=1) > 1)] = -1
+    if throw and (lost := np.all(leader < 0, axis=1)).any():
         raise SolveError(
-            f"{np.sum(~found.converged)} of {found.converged.size} guesses led to no fixed point. "
+            f"{lost.sum()} of {lost.size} guesses led to no fixed point. "
             "The network may oscillate, drift or blow up from there. Try other guesses, or pass "
             "`throw=False` to keep the points that were found."
         )
-    closeness = epsilon() ** 0.5 * found.scale
-    leader = _leaders(found.states, closeness, found.converged)
-    kept = np.unique(leader[leader >= 0])
-    growth, marginal = np.zeros(len(leader)), np.zeros(len(leader), bool)
-    if kept.size:
-        growth[kept], marginal[kept] = _growth_rates(field, found.states[kept])
-        # Along a slow mode, rounding leaves copies of one point further apart.
-        blur = 10 * found.floor / np.where(marginal | (growth == 0), np.inf, np.abs(growth))
-        is_kept = leader == np.arange(len(leader))
-        merged = _leaders(found.states, np.minimum(blur, 0.01 * found.scale), is_kept)
-        leader = np.where(leader >= 0, merged[leader], -1)
-        kept = np.unique(leader[leader >= 0])
-    stability = np.where(marginal, "marginal", np.where(growth < 0, "stable", "unstable"))
-    reached = np.where(leader >= 0, np.searchsorted(kept, leader), -1)
+    distances = np.linalg.norm(found.states[leader] - starts[:, None], axis=-1)
+    nearest = leader[np.arange(len(starts)), np.where(leader < 0, np.inf, distances).argmin(axis=1)]
+    # In the order of the guesses that they are nearest for, and then the rest.
+    kept = np.array([*dict.fromkeys(np.r_[nearest[nearest >= 0], _kept(leader)])], int)
+    place = np.full(leader.size + 1, -1)
+    place[kept] = np.arange(len(kept))
     return FixedPoints(
-        jax.device_put(field.unpack(found.states[kept])),
+        jax.device_put(field.unpack(found.states[kept].astype(starts.dtype))),
         found.residual[kept],
-        stability[kept],
+        NAMES[verdict[kept]],
         growth[kept],
-        reached.reshape(field.batch(guesses)),
+        place[nearest].reshape(batch),
     )
 
 
-class _Found(NamedTuple):
-    states: Any
-    residual: Any
-    floor: Any  # the length of velocity that rounding alone gives
-    scale: Any  # a length for the state, even at the origin
-    converged: Any
-    horizon: Any  # a length far beyond anything that the guess suggests
+class _Search:
+    """Newton's method from each guess, for a network whose numbers are known to `precision`."""
 
+    def __init__(
+        self, field: FlatField, guesses: np.ndarray, leak: np.ndarray, precision: float
+    ) -> None:
+        self.field, self._guesses, self._leak, self._precision = field, guesses, leak, precision
+        # Without a share of the guess's size, a search would chase the origin down to underflow.
+        self._least = 0.01 * np.sqrt(np.mean(guesses**2, axis=1, keepdims=True))
 
-def _search(field: FlatField, guesses: np.ndarray) -> _Found:
-    # Without a share of the guess's size, a search would chase the origin down to underflow.
-    least = 0.01 * np.sqrt(np.mean(guesses**2, axis=1, keepdims=True))
-    found = in_chunks(_newton, field, guesses, least)
-    wandering, horizon = guesses.copy(), found.horizon.copy()
-    for steps in (30, 300, 3000):
-        if not (stuck := np.flatnonzero(~found.converged)).size:
-            break
-        wandering[stuck] = in_chunks(
-            run_on, field, wandering[stuck], like=guesses, steps=np.array(steps)
+    def run(self) -> Found:
+        """A result for each guess and, in turn, each method: they reach different saddles."""
+        careful = self._newton(self._guesses, self._least, CAREFUL, self._precision)
+        results = [careful]
+        for method in PLAIN, DAMPED:
+            results.append(self._newton(self._guesses, self._least, method, self._precision))
+            # Far enough out, rounding swallows any velocity, and a runaway looks like rest.
+            results[-1].converged[results[-1].scale > careful.horizon] = False
+        wandering, horizon = self._guesses.copy(), careful.horizon.copy()
+        for steps in (30, 300, 3000):
+            if not (stuck := np.flatnonzero(~careful.converged)).size:
+                break
+            wandering[stuck] = in_chunks(
+                run_on, self.field, wandering[stuck], like=self._guesses, steps=np.array(steps)
+            )
+            # A trial that has run far away would set its own, looser standard of rest.
+            is_near = np.linalg.norm(wandering[stuck], axis=1) < horizon[stuck] * epsilon() * 1e5
+            precision = self._precision * is_near[:, None]
+            again = self._newton(wandering[stuck], self._least[stuck], CAREFUL, precision)
+            for whole, part in zip(careful, again, strict=True):
+                whole[stuck] = part
+            careful.converged[stuck] &= careful.scale[stuck] < horizon[stuck]
+        return jax.tree.map(
+            lambda *parts: np.stack(parts, axis=1).reshape(-1, *parts[0].shape[1:]), *results
         )
-        again = in_chunks(_newton, field, wandering[stuck], least[stuck], like=guesses)
-        for whole, part in zip(found, again, strict=True):
-            whole[stuck] = part
-        # Far enough out, rounding swallows any velocity, and a runaway looks like rest.
-        found.converged[stuck] &= found.scale[stuck] < horizon[stuck]
-    return found
+
+    def polish(
+        self, found: Found, chosen: np.ndarray, is_marginal: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        """Take the `chosen` points on to float64's rounding, where copies of one point meet."""
+        if not chosen.size:
+            return
+        least = self._least[chosen // (len(found.states) // len(self._guesses))]
+        exact = self._newton(found.states[chosen], least, CAREFUL, 0.0, _BOLD_ITERATIONS)
+        moves = np.linalg.norm(exact.states - found.states[chosen], axis=1)
+        extents = np.maximum(exact.scale, 100 * self.field.size**0.5 * least[:, 0])
+        # Rounding its weights breaks a continuum into a few points, which mean nothing.
+        if (far := np.flatnonzero(exact.converged & (moves > 0.003 * extents))).size:
+            exact.converged[far] = ~is_marginal(found.states[chosen[far]])
+        for whole, part in zip(found, exact, strict=True):
+            whole[chosen[exact.converged]] = part[exact.converged]
+
+    def _newton(
+        self, starts: np.ndarray, least: np.ndarray, method: int, precision: Any, most: int = 0
+    ) -> Found:
+        most = most or (_CAREFUL_ITERATIONS if method == CAREFUL else _BOLD_ITERATIONS)
+        options = {"leak": self._leak, "method": np.array(method), "iterations": np.array(most)}
+        rows = starts, least, np.broadcast_to(precision, least.shape)
+        return in_chunks(newton, self.field, *rows, like=self._guesses, **options)
 
 
 @eqx.filter_jit
@@ -127,95 +174,8 @@ def run_on(field: FlatField, rows: Array, steps: Array) -> Array:
     return relax(field, rows, field.rate(rows), 8 * epsilon(), steps)
 
 
-class _Iterate(NamedTuple):
-    states: Array
-    speed: Array  # before the last step
-    is_bold: Array  # the kind of that step
-    best: Array
-    excess: Array  # the best state's speed, in units of its rounding floor
-    floor: Array
-    patience: Array  # bold steps left, once rounding is near
-    iterations: Array
-
-
-@eqx.filter_jit
-def _newton(field: FlatField, guesses: Array, least: Array) -> _Found:
-    """Newton's method, with two kinds of step.
-
-    Off a slow manifold the slow eigenvalue means nothing, and an exact step would leap along it.
-    So cautious steps, loose and shifted, settle only the fast modes, and bold ones are exact.
-    Each kind goes on for as long as it halves the speed.
-    """
-    field = field.ready(len(guesses))
-    rate = field.rate(guesses)
-
-    def finished(now: _Iterate) -> Array:
-        return (now.excess < 1) | (now.patience <= 0)
-
-    def iterate(now: _Iterate) -> _Iterate:
-        velocity, jacobian, _ = field.linearised(now.states)
-        speck = epsilon() * (jnp.abs(now.states) + least) * probe_like(guesses)
-        response = jacobian(speck)
-        noise = field(now.states + 16 * speck) - velocity - 16 * response
-        floor = jnp.minimum(norm(noise) + norm(response), 100 * rate * norm(speck))
-        speed = norm(velocity)
-        excess = jnp.where(speed == 0, 0, speed / floor)
-        better, is_bold = (
-            (excess < now.excess) & ~finished(now),
-            now.is_bold ^ (2 * speed > now.speed),
-        )
-        now = _Iterate(
-            now.states,
-            speed,
-            is_bold,
-            jnp.where(better, now.states, now.best),
-            jnp.where(better, excess, now.excess),
-            jnp.where(better, floor, now.floor),
-            jnp.where(jnp.isfinite(speed), now.patience - (is_bold & (excess < 8)), 0),
-            now.iterations + 1,
-        )
-        shift = rate * jnp.where(is_bold, 100 * epsilon(), 0.05)
-        tolerance = jnp.clip(0.5 / excess, jnp.where(is_bold, 1e-3, 0.03), 0.5)
-        tolerance = jnp.where(finished(now), jnp.inf, tolerance)
-        step = gmres(lambda change: jacobian(change) - shift * change, -velocity, tolerance)[0]
-        # Newton's method can circle a dip in a slow flow for ever. Going downstream passes it.
-        is_circling = (now.iterations > _FREE_ITERATIONS) & (speed < 0.01 * rate * norm(now.states))
-        step *= jnp.where(is_circling & is_bold & (dot(step, velocity) < 0), -1, 1)
-        states, moved = _damped(field, now.states, step, velocity, rate, is_bold)
-        return now._replace(states=states, patience=jnp.where(is_bold & ~moved, 0, now.patience))
-
-    unknown = jnp.full_like(least, jnp.inf)
-    patience = jnp.full(least.shape, 3)
-    start = _Iterate(
-        guesses, unknown, unknown < 0, guesses, unknown, unknown, patience, jnp.array(0)
-    )
-    end = lax.while_loop(
-        lambda now: ~finished(now).all() & (now.iterations < _MOST_ITERATIONS), iterate, start
-    )
-    scale = norm(jnp.abs(end.best) + least)[:, 0]
-    residual = jnp.abs(field(end.best)).max(axis=1)
-    horizon = (norm(guesses) + norm(field(guesses)) / rate)[:, 0] / (1000 * epsilon())
-    return _Found(end.best, residual, end.floor[:, 0], scale, end.excess[:, 0] < 8, horizon)
-
-
-def _damped(
-    field: FlatField, states: Array, step: Array, velocity: Array, rate: Array, is_bold: Array
-) -> tuple[Array, Array]:
-    """Halve each step until it does no harm."""
-    # A small rise is allowed: a bold step along a curved slow manifold leaves it for a moment.
-    allowed = jnp.maximum(0.99 * norm(velocity), is_bold * 0.01 * rate * norm(states))
-    reach = norm(states) + 1e3 * norm(velocity) / rate
-    share = 2 * jnp.minimum(1, divide(reach, norm(step)))
-
-    def halve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        share, accepted, count = carry
-        share = jnp.where(accepted, share, share / 2)
-        return share, norm(field(states + share * step)) <= allowed, count + 1
-
-    share, accepted, _ = lax.while_loop(
-        lambda carry: ~carry[1].all() & (carry[2] < 8), halve, (share, share < 0, jnp.array(0))
-    )
-    return jnp.where(accepted, states + share * step, states), accepted
+def _kept(leader: np.ndarray) -> np.ndarray:
+    return np.unique(leader[leader >= 0])
 
 
 def _leaders(states: np.ndarray, radii: np.ndarray, usable: np.ndarray) -> np.ndarray:
@@ -231,27 +191,3 @@ def _leaders(states: np.ndarray, radii: np.ndarray, usable: np.ndarray) -> np.nd
             distances = np.linalg.norm(states[near] - states[index], axis=1)
             leader[near[distances <= radii[index]]] = index
     return leader
-
-
-def _growth_rates(field: FlatField, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's growth rate, and whether it can't be told from zero."""
-    mode = in_chunks(_leading_mode, field, states)
-    growth = mode.value.real
-    # Among strong oscillations, a short search can settle on a mode that is not the first.
-    is_sure = mode.converged & ((mode.frequency < 0.5 * mode.radius) | (growth > 0))
-    for index in np.flatnonzero(~is_sure):
-        growth[index] = spectrum(field.net, field.unpack(states[index]), k=1)[0].real
-    margin = marginal_rate(mode.radius)
-    marginal = np.abs(growth) <= margin
-    # For a neuron exactly at threshold, rounding picks the slope. A nudge along the mode decides.
-    doubtful = np.flatnonzero(~marginal & is_sure & (np.abs(growth) < 0.3 * mode.radius))
-    nudge = 0.1 * epsilon() ** 0.5 * np.linalg.norm(states, axis=1, keepdims=True) * mode.vector
-    for sign in (1, -1) if doubtful.size else ():
-        nearby = in_chunks(_leading_mode, field, (states + sign * nudge)[doubtful], like=states)
-        marginal[doubtful] |= np.abs(nearby.value.real) <= margin[doubtful]
-    return growth, marginal
-
-
-@eqx.filter_jit
-def _leading_mode(field: FlatField, rows: Array) -> Mode:
-    return rightmost(field.ready(len(rows)).linearised(rows)[1], rows, 1e-7)

@@ -1,7 +1,7 @@
 """Any network as a vector field on rows of numbers, and its Jacobian."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -32,7 +32,7 @@ class FlatField(eqx.Module):
     def __call__(self, rows: Array, input: Any = 0.0) -> Array:
         def one(row: Array) -> Array:
             change = self.net.vector_field(self.unpack(row), input)
-            return self.pack(change, "what `vector_field` returns")[0]
+            return self.pack(change, "what `vector_field` returns")[0].astype(row.dtype)
 
         return jax.vmap(one)(rows)
 
@@ -101,20 +101,24 @@ def require_dense(field: FlatField, remedy: str) -> None:
     )
 
 
-def host_jacobian(field: FlatField, row: Array) -> Callable[..., np.ndarray]:
-    """The product with the Jacobian at one state, for SciPy: of columns, in float64."""
+def host_jacobian(field: FlatField, row: Any) -> Any:
+    """The Jacobian at one state, as a SciPy `LinearOperator` in float64."""
+    from scipy.sparse import linalg  # slow to import
+
     with jax.enable_x64(True):
         field, row = in_float64((field, row))
 
     def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
         with jax.enable_x64(True):
-            vectors = jnp.asarray(columns.reshape(field.size, -1).T)
+            vectors = jnp.asarray(columns.reshape(field.size, -1).T, float)
             images = np.array(jacobian_products(field, row, vectors, transpose))
         if not np.isfinite(images).all() and np.abs(columns).max() < 1e100:
             raise SolveError("The Jacobian is not finite at this state.")
         return images.T.reshape(columns.shape)
 
-    return product
+    operator: Any = linalg.LinearOperator
+    transposed = partial(product, transpose=True)
+    return operator(2 * (field.size,), product, transposed, product, float, transposed)
 
 
 def in_float64(tree: Any) -> Any:
@@ -151,5 +155,5 @@ def rate_near(field: FlatField, rows: Any) -> Array:
 
 
 def marginal_rate(fastest: Any) -> Any:
-    """The growth rate below which a mode counts as neither growing nor decaying."""
+    """The least gap that a search in the working precision can tell from zero."""
     return max(1e-6, 200 * epsilon()) * fastest

@@ -117,7 +117,7 @@ def _from_bumps(chart: Bumps) -> Manifold:
     coordinates = angles if layout.axes == 1 else _pairs(angles)
     probes = np.zeros((1, layout.axes))
     if layout.grid is None:
-        probes = even_angles(8)[:, None] if layout.axes == 1 else _pairs(even_angles(3))
+        probes = _scattered(8 if layout.axes == 1 else 9, layout.axes)
     survey = _survey(chart, as_floats("probes", probes))
     survey = fail_if(survey, survey.failed, NO_BUMP)
     gap = fail_if(
@@ -126,18 +126,31 @@ def _from_bumps(chart: Bumps) -> Manifold:
         "There is no slow manifold: the network has a bump, but it is unstable. See `spectrum`.",
     )
     stable, unstable, speed, best = None, None, survey.speed, chart
-    if layout.grid and not is_transformed():
+    if layout.grid and is_transformed():
+        # The origin is a point of symmetry, where even a pinned bump has no flow.
+        speed = jnp.maximum(
+            speed, _survey(chart, as_floats("probes", _within_cell(layout.grid))).speed
+        )
+    elif layout.grid:
         zeros = [], []
         if survey.is_turnable:
             best = Turned(chart.field, layout, survey.points)
         elif layout.axes == 1:
             zeros, speed = _lattice_points(chart, layout.grid[0], float(survey.floor))
         else:
-            speed = _survey(chart, as_floats("probes", _within_cell(layout.grid))).speed
+            probes = _scattered(4, layout.axes) / np.array(layout.grid)
+            speed = max(_survey(chart, as_floats("probes", [probe])).speed for probe in probes)
         if layout.axes == 1:
             stable, unstable = (as_floats("zeros", points) for points in zeros)
     coordinates, speed = as_floats("coordinates", coordinates), as_floats("speed", speed)
     return Manifold(coordinates, True, gap, speed, survey.floor, stable, unstable, best)
+
+
+def _scattered(count: int, axes: int) -> np.ndarray:
+    """Well-spread angles, (count, axes), that no lattice shares: flow is zero at its symmetries."""
+    # Steps of the golden ratio, or in two dimensions of the plastic number, never fall into step.
+    steps = (1.618033988749895, 1.324717957244746)[axes - 1] ** -np.arange(1.0, axes + 1)
+    return wrapped(2 * np.pi * np.arange(1, count + 1)[:, None] * steps)
 
 
 def _within_cell(grid: tuple[int, ...]) -> np.ndarray:

@@ -80,14 +80,12 @@ def comparison(both: "Comparison", ax: Axes | None = None) -> Axes:
     else:
         across = predicted
         ax = labelled_axes(ax, f"predicted {both.quantity}", f"measured {both.quantity}")
-    order = np.argsort(across)
-    ax.plot(
-        across[order],
-        predicted[order],
-        "-" if len(order) > 1 else "_",
-        color=THEORY,
-        label="theory",
-    )
+    if across is predicted:
+        ends = np.nanmin(predicted), np.nanmax(predicted)
+        ax.plot(ends, ends, "-" if np.ptp(ends) else "_", color=THEORY, label="equality")
+    else:
+        # The prediction is known only where it was measured, and a line would invent the rest.
+        ax.plot(across, predicted, "_", markersize=12, color=THEORY, label="predicted")
     measured_points(ax, across, measured, error, color=colour(0), label="simulation")
     ax.legend(frameon=False)
     return ax

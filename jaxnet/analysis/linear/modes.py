@@ -83,7 +83,7 @@ def modes(net: Any, state: Any = None, *, k: int | None = None) -> Modes:
     """
     system = linearize(net, state)
     count = system.size if k is None else min(as_count("k", k), system.size)
-    values, right = system.slowest(count), _right_vectors(system, count)
+    right, values = _right_vectors(system, count), system.slowest(count)
     lifetimes, frequencies = system.time_constants(values), np.abs(values.imag)
     return Modes(values, lifetimes, frequencies, system.stability, right is not None, right, system)
 
@@ -155,8 +155,10 @@ def _sylvester(left: np.ndarray, right: np.ndarray, target: np.ndarray) -> np.nd
 
 def _right_vectors(system: LinearSystem, count: int) -> np.ndarray | None:
     """Unit eigenvectors (N, K) of the slowest modes, if they exist."""
-    if system.is_iterative(count):
-        return system.slowest_vectors(count)
+    vectors = system.slowest_vectors(count) if system.is_iterative(count) else None
+    # A search that failed has left the Schur form in its place.
+    if system.is_iterative(count) or not system.schur_resolves(count):
+        return vectors
     (triangle, basis), chosen = system.schur, system.order[:count]
     vectors, exist = _triangular_vectors(triangle, chosen, system.tolerance)
     with np.errstate(all="ignore"):
@@ -171,8 +173,9 @@ def _right_vectors(system: LinearSystem, count: int) -> np.ndarray | None:
 
 def _left_vectors(system: LinearSystem, count: int) -> np.ndarray:
     """(K, N), in any scaling."""
+    vectors = system.slowest_vectors(count, left=True) if system.is_iterative(count) else None
     if system.is_iterative(count):
-        if (vectors := system.slowest_vectors(count, left=True)) is None:
+        if vectors is None:
             raise SolveError("The modes are too nearly parallel to tell their amplitudes apart.")
         return vectors.T
     triangle, basis = system.schur

@@ -182,7 +182,7 @@ def slowest_by_decay(
     series, arpack = Series(product, size, tolerance), cast(Any, linalg)
     while True:
         decay = arpack.LinearOperator((size, size), functools.partial(series, time), dtype=float)
-        options = {"ncv": min(size, 2 * k + 20), "tol": tolerance * time * scale, "maxiter": 100}
+        options = {"ncv": min(size, 2 * k + 20), "tol": tolerance * time * scale, "maxiter": 20}
         try:
             factors, vectors = arpack.eigs(decay, k, v0=start, **options)
         except linalg.ArpackError as error:

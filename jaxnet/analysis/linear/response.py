@@ -14,6 +14,15 @@ from jaxnet.analysis.krylov import epsilon, solve
 from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
 from jaxnet.analysis.linear.system import DENSE_SIZE, linearize
+from jaxnet.analysis.stability import (
+    MARGINAL,
+    STABLE,
+    UNSTABLE,
+    Rounding,
+    classify,
+    share_of,
+    whole_spectrum,
+)
 from jaxnet.checks import as_entries, as_floats, as_positive, check_neurons, fail_if, is_concrete
 from jaxnet.dynamics.inputs import as_inputs, has_function
 from jaxnet.dynamics.tracing import is_transformed
@@ -121,7 +130,7 @@ def frequency_response(
         with np.errstate(all="ignore"):
             columns = basis @ solve_shifted(triangle, np.tile(shifts, len(drives)), columns)
         response = jnp.asarray(columns.T.reshape(*pattern.shape[:-1], len(shifts), net.size))
-        resonant = np.abs(shifts[:, None] - system.eigenvalues).min() <= system.tolerance
+        resonant = system.resonates(shifts)
     else:
         response = _oscillate(net, pattern, frequencies)
         response = _if_stable(net, response, "frequency response", "", or_marginal=True)
@@ -152,16 +161,26 @@ def _if_stable(net: Any, result: Array, what: str, remedy: str, or_marginal: boo
             if system.stability != "marginal" or not or_marginal:
                 system.require_stable(what, remedy)
         return result
-    net = lax.stop_gradient(net)
+    fails = _traced_verdict(lax.stop_gradient(net)) > (MARGINAL if or_marginal else STABLE)
+    return fail_if(result, fails, f"The network is not stable, so it has no {what}. {remedy}")
+
+
+def _traced_verdict(net: RateNetwork) -> Array:
+    share, leak = share_of(net, epsilon()), jnp.broadcast_to(1 / net.tau, net.size)
     if _is_large(net):
         mode = rightmost(functools.partial(slope_of, net), jnp.zeros((1, net.size)), 0.01)
-        rate, radius = mode.value.real, mode.radius
-    else:
-        eigenvalues = jnp.linalg.eigvals(generator_of(net))
-        rate, radius = eigenvalues.real.max(), jnp.abs(eigenvalues).max()
-    rounding = 16 * epsilon() * jnp.maximum(radius, 1 / net.tau.min())
-    fails = rate > rounding if or_marginal else rate >= -rounding
-    return fail_if(result, fails, f"The network is not stable, so it has no {what}. {remedy}")
+        return classify(mode.value.real, share * jnp.maximum(mode.radius, leak.max()))
+
+    # JAX finds eigenvalues on the host in any case, and this is the verdict given outside `jit`.
+    def verdict(matrix: Array, leak: Array) -> np.ndarray:
+        entries, rounding = np.asarray(matrix, float), Rounding(share, np.asarray(leak, float))
+        is_finite = np.isfinite(entries).all()
+        return np.asarray(
+            whole_spectrum(entries, rounding).verdict if is_finite else UNSTABLE, np.int32
+        )
+
+    result = jax.ShapeDtypeStruct((), np.int32)
+    return jax.pure_callback(verdict, result, generator_of(net).T, leak, vmap_method="sequential")
 
 
 def _is_large(net: RateNetwork) -> bool:

@@ -7,11 +7,12 @@ import equinox as eqx
 import numpy as np
 import scipy.sparse
 from scipy.sparse import linalg
-from scipy.sparse.csgraph import connected_components
 
+from jaxnet.analysis.eigenvalues import components, eigenvalues, largest_block, loops_of
 from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.linear.operators import few_threads, random_start
-from jaxnet.analysis.linear.system import DENSE_SIZE, entries_of, loops_of
+from jaxnet.analysis.leading import require_decomposable
+from jaxnet.analysis.linear.operators import few_threads, largest_singular, random_start
+from jaxnet.analysis.linear.system import DENSE_SIZE, entries_of
 from jaxnet.checks import as_number
 from jaxnet.errors import InputError, SolveError
 from jaxnet.results import Result
@@ -70,18 +71,18 @@ def matrix_class(weights: Any) -> str:
     'feedforward'
     """
     weights = _square_weights(weights)
-    if (matrix := entries_of(weights)) is None:
-        forward, backward = (
-            lambda x, w=w: np.asarray(w.apply(x.T)).T for w in (weights, weights.T)
-        )
-    else:
-        forward, backward = matrix.__matmul__, matrix.T.__matmul__
+    matrix = entries_of(weights)
+    return _class_of(_operator_of(weights) if matrix is None else matrix)
+
+
+def _class_of(matrix: Any) -> str:
+    forward, backward = matrix.__matmul__, matrix.T.__matmul__
 
     def agree(a: np.ndarray, b: np.ndarray) -> bool:
         return bool(np.linalg.norm(a - b) <= 32 * epsilon() * np.linalg.norm(a))
 
     # Two matrices that act alike on random vectors are equal.
-    probes = random_start(weights.shape[0], 4)
+    probes = random_start(matrix.shape[0], 4)
     image, mirrored = forward(probes), backward(probes)
     if agree(image, probes * forward(np.ones_like(probes))):
         return "diagonal"
@@ -89,7 +90,7 @@ def matrix_class(weights: Any) -> str:
         return "symmetric" if agree(image, mirrored) else "antisymmetric"
     if agree(backward(image), forward(mirrored)):
         return "normal"
-    loops = matrix is None or _has_loops(matrix)
+    loops = isinstance(matrix, linalg.LinearOperator) or largest_block(matrix) > 1
     return "non-normal" if loops else "feedforward"
 
 
@@ -102,19 +103,53 @@ def spectral_radius(weights: Any) -> float:
     """
     weights = _square_weights(weights)
     matrix, size = entries_of(weights), weights.shape[0]
-    if scipy.sparse.issparse(matrix) and not (matrix := loops_of(matrix)).count_nonzero():
-        return 0.0
     if size <= DENSE_SIZE:
-        return float(np.abs(np.linalg.eigvals(np.asarray(weights.as_matrix(), float))).max())
-    if matrix is None:
-        operator: Any = linalg.LinearOperator
-        matrix = operator(weights.shape, lambda x: np.array(weights.apply(x.ravel())), dtype=float)
-    # Asking for several keeps the search from settling on one just inside a crowded rim.
-    options: dict[str, Any] = {"ncv": 40, "tol": 1e-6, "v0": random_start(size)[:, 0]}
+        return _dense_radius(weights, matrix)
+    operator: Any = _operator_of(weights) if matrix is None else matrix
+    if scipy.sparse.issparse(matrix):
+        operator = loops_of(matrix)
+        if (operator != 0).sum(axis=1).max() <= 1:
+            return _radius_of_cycles(operator)
+        if largest_block(operator) <= DENSE_SIZE:
+            return _dense_radius(weights, matrix)
+    if _class_of(operator) not in ("non-normal", "feedforward"):
+        # The radius is then the norm, which is easy to find however crowded the rim is.
+        products = operator.__matmul__, operator.T.__matmul__
+        return largest_singular(*products, random_start(size), 1e-6)[0]
     try:
-        return float(np.abs(linalg.eigs(matrix, 4, maxiter=1000, **options)[0]).max())
+        return _searched_radius(operator)
+    except SolveError as error:
+        require_decomposable(size, error)
+    return _dense_radius(weights, matrix)
+
+
+def _dense_radius(weights: AbstractWeights, entries: Any) -> float:
+    matrix = np.asarray(weights.as_matrix(), float) if entries is None else entries
+    return float(np.abs(eigenvalues(matrix)).max())
+
+
+def _radius_of_cycles(cycles: Any) -> float:
+    """The eigenvalues of a cycle are the roots of the product of its weights."""
+    label = components(cycles)
+    with np.errstate(divide="ignore"):
+        logarithms = np.log(np.abs(cycles.sum(axis=1)))
+    return float(np.exp(np.bincount(label, logarithms) / np.bincount(label)).max())
+
+
+def _searched_radius(operator: Any) -> float:
+    # Asking for several keeps the search from settling on one just inside a crowded rim.
+    options: dict[str, Any] = {"ncv": 40, "tol": 1e-6, "v0": random_start(operator.shape[0])[:, 0]}
+    try:
+        values, vectors = linalg.eigs(operator, 4, maxiter=300, **options)
+        # An ill-conditioned eigenvalue comes out differently from the transpose.
+        options["v0"] = (vectors.real + vectors.imag).sum(axis=1)
+        again = linalg.eigs(operator.T, 4, maxiter=300, **options)[0]
     except linalg.ArpackError as error:
         raise SolveError(f"The spectral radius did not converge ({error}).") from None
+    radii = np.abs(values).max(), np.abs(again).max()
+    if np.ptp(radii) > 1e-3 * max(radii):
+        raise SolveError("The spectral radius is too sensitive to rounding for a search to find.")
+    return float(max(radii))
 
 
 def rescale(weights: Any, radius: float) -> AbstractWeights:
@@ -135,9 +170,12 @@ def rescale(weights: Any, radius: float) -> AbstractWeights:
     return weights * (radius / present)
 
 
-def _has_loops(matrix: Any) -> bool:
-    links = scipy.sparse.csr_array(matrix != 0)
-    return connected_components(links, connection="strong")[0] < matrix.shape[0]
+def _operator_of(weights: AbstractWeights) -> Any:
+    forward, backward = (
+        lambda x, w=w: np.array(w.apply(x.T), float).T for w in (weights, weights.T)
+    )
+    operator: Any = linalg.LinearOperator
+    return operator(weights.shape, forward, backward, forward, float, backward)
 
 
 def _square_weights(weights: Any) -> AbstractWeights:

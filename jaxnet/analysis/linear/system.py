@@ -4,7 +4,7 @@ All of it is computed on the host in float64, because JAX has no Schur form on a
 non-normal problems lose digits. What counts as zero still follows the working precision.
 """
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,13 +12,30 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.spatial import KDTree
 
+from jaxnet.analysis.eigenvalues import largest_block, loops_of, rightmost_first
 from jaxnet.analysis.krylov import epsilon
+from jaxnet.analysis.leading import (
+    DENSE_SIZE,
+    LARGEST_DECOMPOSED,
+    Leading,
+    checked_modes,
+    leading_modes,
+    require_decomposable,
+    typical_rate,
+)
 from jaxnet.analysis.linear.operators import largest_eigenvalue, random_start, slowest_by_decay
-from jaxnet.analysis.linearisation import flat_field, host_jacobian, in_float64
-from jaxnet.analysis.spectra import leading_modes
+from jaxnet.analysis.linearisation import flat_field, host_jacobian, in_float64, velocities
+from jaxnet.analysis.stability import (
+    MARGINAL,
+    NAMES,
+    Spectrum,
+    classify,
+    rounding_of,
+    whole_spectrum,
+)
 from jaxnet.checks import is_concrete
 from jaxnet.errors import InputError, SolveError, TooLargeError
 from jaxnet.limits import require_memory
@@ -28,10 +45,6 @@ from jaxnet.weights.matrices import Dense, Diagonal
 from jaxnet.weights.sparse import Sparse
 
 Complexes = NDArray[np.complex128]
-
-# Above this size, whatever can be found from products with A is found that way.
-DENSE_SIZE = 2000
-_LARGEST_DECOMPOSED = 8000
 
 
 class LinearSystem:
@@ -44,26 +57,29 @@ class LinearSystem:
             np.zeros(net.size) if linear else flat_field("state", net, state)[1],
         )
         self.epsilon = max(epsilon(), 1e-14)  # a decomposition's own rounding is the least
-        # The zero mode of a bump is only as exact as the bump.
-        self._margin = 16 * self.epsilon if linear else max(1e-6, 200 * self.epsilon)
-        self._leak = float(1 / np.min(net.tau)) if linear else 0.0
-        self._slowest = np.zeros(0, complex), np.zeros((0, 0))
+        self._found: Leading | None = None
 
         weights = entries_of(net.weights) if linear else None
         if weights is None:
-            self._source: Any = _jacobian(net, self.state)
+            jacobian, unrest = _jacobian(net, self.state)
+            self._source: Any = jacobian
         else:
             rates = scipy.sparse.diags_array(np.ones(net.size) / np.asarray(net.tau, float))
             self._source = rates @ (weights - scipy.sparse.eye_array(net.size))
+            unrest = 0.0
         self.size: int = self._source.shape[0]
         self.large = self.size > DENSE_SIZE
+        rounding = rounding_of(net, self.size, epsilon())
+        # The zero mode of a bump is only as exact as the bump.
+        looseness = 0.0 if linear else min(30 * unrest, 200 * self.epsilon)
+        self._rounding = rounding._replace(share=max(rounding.share, looseness))
 
     @cached_property
     def matrix(self) -> np.ndarray:
         remedy = "`modes(k=)`, `transient_gain` and `numerical_abscissa` need no dense matrix."
         require_memory(100 * self.size**2, f"Decomposing {self.size:,} neurons", remedy)
-        if self.size > _LARGEST_DECOMPOSED:
-            raise TooLargeError(f"The limit for this is {_LARGEST_DECOMPOSED:,} neurons. {remedy}")
+        if self.size > LARGEST_DECOMPOSED:
+            raise TooLargeError(f"The limit for this is {LARGEST_DECOMPOSED:,} neurons. {remedy}")
         if isinstance(self._source, LinearOperator):
             return np.ascontiguousarray(self._source @ np.eye(self.size))
         return self._source.toarray() if scipy.sparse.issparse(self._source) else self._source
@@ -93,45 +109,80 @@ class LinearSystem:
     @cached_property
     def order(self) -> np.ndarray:
         """The places on the Schur diagonal, by falling real part."""
-        diagonal = self.schur[0].diagonal()
-        return np.lexsort((-diagonal.imag, -diagonal.real))
+        return rightmost_first(self.schur[0].diagonal())
 
     @property
     def eigenvalues(self) -> Complexes:
-        return self.schur[0].diagonal()[self.order]
+        return self.slowest(self.size)
 
     def is_iterative(self, count: int) -> bool:
         """Whether so few modes are best found without the Schur form."""
         return self.large and 20 * count < self.size and "schur" not in vars(self)
 
+    def leading(self, count: int) -> Spectrum:
+        """At least the `count` rightmost eigenvalues, with their margins."""
+        if self.is_iterative(count) and "_spectrum" not in vars(self) and not self._splits:
+            try:
+                if self._found is None or len(self._found.spectrum.values) < count:
+                    self._found = checked_modes(
+                        self._loops, count, self._rounding, slowest_by_decay
+                    )
+                return self._found.spectrum
+            except SolveError as error:
+                self._found = None
+                require_decomposable(self.size, error)
+        return self._spectrum
+
     def slowest(self, count: int) -> Complexes:
-        """The `count` eigenvalues with the largest real parts."""
-        if not self.is_iterative(count):
-            return self.eigenvalues[:count]
-        if len(self._slowest[0]) < count:
-            self._slowest = self._search(self._loops, count)
-        return self._slowest[0][:count]
+        """The `count` eigenvalues with the largest real parts, in the order of their vectors."""
+        if not self.is_iterative(count) and self.schur_resolves(count):
+            return self.schur[0].diagonal()[self.order[:count]]
+        return self.leading(count).values[:count]
+
+    def schur_resolves(self, count: int) -> bool:
+        """Whether the Schur form, which can't be balanced, has the slowest eigenvalues right."""
+        values = self.schur[0].diagonal()[self.order[:count]]
+        errors = np.abs(values - _nearest(self._spectrum, values).values)
+        return bool(errors.max() <= 1e-6 * np.abs(self._spectrum.values).max())
 
     def slowest_vectors(self, count: int, *, left: bool = False) -> np.ndarray | None:
         """Unit eigenvectors (N, K) by iteration, or None if the modes coincide."""
         values = self.slowest(count)
-        if self._loops is self._source and not left:
-            vectors = self._slowest[1][:, :count]
+        if self._found is not None and self._loops is self._source and not left:
+            vectors = self._found.vectors[:, :count]
         elif self._loops is not self._source and np.any(np.abs(np.diff(values)) <= self.tolerance):
             return None  # equal modes that drive one another, as in a chain
-        else:
-            vectors = self._search(self._source.T if left else self._source, count)[1]
+        elif (vectors := self._searched_vectors(values, left)) is None:
+            return None
         return vectors if np.linalg.svdvals(vectors)[-1] > 1e-3 else None
+
+    def _searched_vectors(self, values: Complexes, left: bool) -> np.ndarray | None:
+        """For known eigenvalues. If a search misses them, the Schur form takes over."""
+        source = self._source.T if left else self._source
+        try:
+            found, vectors = leading_modes(source, len(values), slowest_by_decay)
+        except SolveError as error:
+            require_decomposable(self.size, error)
+        else:
+            if np.abs(found - values).max() <= 1e-4 * typical_rate(source):
+                return vectors
+        if self.size <= LARGEST_DECOMPOSED:
+            _ = self.schur
+        return None
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return whole_spectrum(self._source if self._splits else self.matrix, self._rounding)
+
+    @cached_property
+    def _splits(self) -> bool:
+        """Whether `A` is sparse, with loops that are each small enough to decompose."""
+        return scipy.sparse.issparse(self._source) and largest_block(self._source) <= DENSE_SIZE
 
     @cached_property
     def _loops(self) -> Any:
         """`A` without the connections that are on no loop, which has the same eigenvalues."""
         return loops_of(self._source) if scipy.sparse.issparse(self._source) else self._source
-
-    def _search(self, operator: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return leading_modes(
-            operator.__matmul__, self.size, count, max(self.epsilon / 8, 1e-11), slowest_by_decay
-        )
 
     @cached_property
     def steepest_growth(self) -> tuple[float, np.ndarray]:
@@ -153,26 +204,30 @@ class LinearSystem:
     @cached_property
     def tolerance(self) -> float:
         """Rates that differ by less than this are equal to rounding."""
-        if not self.large:
-            return self._margin * max(self._leak, np.abs(self.eigenvalues).max())
-        probe = random_start(self.size)
-        for _ in range(8):
-            probe = self._source @ (probe / (np.linalg.norm(probe) or 1))
-        return max(self._margin, 1e-9) * max(self._leak, float(np.linalg.norm(probe)))
+        rate = typical_rate(self._source) if self.large else np.abs(self._spectrum.values).max()
+        share = max(self._rounding.share, 1e-9 * self.large)
+        return share * max(self._rounding.leak.max(), rate)
 
     @cached_property
     def stability(self) -> str:
-        rate = self.slowest(1)[0].real
-        return "marginal" if abs(rate) <= self.tolerance else "stable" if rate < 0 else "unstable"
+        return str(NAMES[self.leading(1).verdict])
 
     def time_constants(self, eigenvalues: Complexes) -> np.ndarray:
+        margins = _nearest(self.leading(len(eigenvalues)), eigenvalues).margins
+        persists = classify(eigenvalues.real, margins) == MARGINAL
         with np.errstate(divide="ignore"):
-            return 1 / np.where(np.abs(eigenvalues.real) > self.tolerance, -eigenvalues.real, 0)
+            return 1 / np.where(persists, 0, -eigenvalues.real)
+
+    def resonates(self, shifts: Complexes) -> bool:
+        """Whether any of these is an eigenvalue, to rounding."""
+        values, margins = _nearest(self._spectrum, shifts)
+        return bool(np.any(np.abs(values - shifts) <= margins))
 
     def require_stable(self, what: str, remedy: str = "") -> None:
         if self.stability != "stable":
-            cause = f"is unstable (a mode grows at rate {self.slowest(1)[0].real:.4g})"
-            cause = cause if self.stability == "unstable" else "is marginal (a mode never decays)"
+            cause = f"is unstable (a mode grows at rate {self.leading(1).values[0].real:.4g})"
+            if self.stability == "marginal":
+                cause = "is marginal (to within rounding, a mode never decays)"
             remedy = remedy or "`jn.rescale(weights, 0.9)` makes a linear network stable."
             raise SolveError(f"The network {cause}, so it has no {what}. {remedy}")
 
@@ -205,24 +260,19 @@ def entries_of(weights: AbstractWeights) -> Any:
     return None
 
 
-def loops_of(matrix: Any) -> Any:
-    """A sparse matrix without its feedforward part, which moves no eigenvalue but can hide them."""
-    count, component = connected_components(matrix != 0, connection="strong")
-    entries = matrix.tocoo(copy=True)
-    between = component[entries.row] != component[entries.col]
-    if count == 1 or not entries.data[between].any():
-        return matrix
-    entries.data[between] = 0
-    entries.eliminate_zeros()
-    return entries.tocsr()
+def _nearest(spectrum: Spectrum, points: Complexes) -> Spectrum:
+    """The eigenvalue that is nearest each of `points`."""
+    known, asked = (np.column_stack([z.real, z.imag]) for z in (spectrum.values, points))
+    index = KDTree(known).query(asked)[1]
+    return Spectrum(spectrum.values[index], spectrum.margins[index])
 
 
-def _jacobian(net: Any, state: Any) -> LinearOperator:
+def _jacobian(net: Any, state: Any) -> tuple[LinearOperator, float]:
+    """The Jacobian, and how far `state` is from rest, as a share of its length."""
     with jax.enable_x64(True):
         field, state = flat_field("state", in_float64(net), state)
         if field.batch(state):
             raise InputError(f"`state` must be one state, not a batch of {field.batch(state)}.")
-        product = host_jacobian(field, field.pack(state)[0])
-    transposed = partial(product, transpose=True)
-    operator: Any = LinearOperator
-    return operator(2 * (field.size,), product, transposed, product, float, transposed)
+        rows = np.asarray(field.pack(state))
+        jacobian, speed = host_jacobian(field, rows[0]), np.linalg.norm(velocities(field, rows))
+    return jacobian, float(speed / (typical_rate(jacobian) * np.linalg.norm(rows) or 1))

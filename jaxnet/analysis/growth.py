@@ -1,0 +1,94 @@
+"""The growth rate and stability of many fixed points at a time. Call it with float64 enabled."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxnet.analysis.arnoldi import Mode, rightmost
+from jaxnet.analysis.batches import in_chunks
+from jaxnet.analysis.leading import leading_spectrum
+from jaxnet.analysis.linearisation import FlatField, dense_jacobian, host_jacobian
+from jaxnet.analysis.stability import (
+    MARGINAL,
+    Rounding,
+    classify,
+    mode_margins,
+    row_rates,
+    whole_spectrum,
+)
+
+# Up to this size, all the eigenvalues of a point cost less than compiling a search does.
+_DENSE_SIZE = 64
+
+
+class Growth(NamedTuple):
+    rate: np.ndarray
+    verdict: np.ndarray
+    direction: np.ndarray  # of the leading mode, where that is slow enough to be a continuum's
+
+
+def growth_at(field: FlatField, states: np.ndarray, rounding: Rounding, nudge: float) -> Growth:
+    """For states (B, n). `nudge` is a share of a state's length that is well above rounding."""
+    growth = _growth(field, states, states, rounding)
+    # For a neuron exactly at threshold, rounding picks the slope. A nudge along the mode decides.
+    nudges = nudge * np.linalg.norm(states, axis=1, keepdims=True) * growth.direction
+    doubtful = np.flatnonzero((growth.verdict != MARGINAL) & nudges.any(axis=1))
+    for sign in (1, -1) if doubtful.size else ():
+        nearby = _growth(field, (states + sign * nudges)[doubtful], states, rounding)
+        growth.verdict[doubtful[nearby.verdict == MARGINAL]] = MARGINAL
+    return growth
+
+
+def _growth(field: FlatField, states: np.ndarray, like: np.ndarray, rounding: Rounding) -> Growth:
+    if field.size <= _DENSE_SIZE:
+        each = (_from_matrix(np.asarray(dense_jacobian(field, row)), rounding) for row in states)
+        return Growth(*map(np.array, zip(*each, strict=True)))
+    right, left = in_chunks(_leading_mode, field, states, like=like)
+    rate = right.value.real
+    rates = row_rates(
+        lambda probes: in_chunks(_products, field, states, probes, like=like), states.shape
+    )
+    margin = mode_margins(right.vector, left.vector, rates, rounding)
+    verdict = classify(rate, margin)
+    # An ill-conditioned eigenvalue comes out differently from the transpose.
+    is_sure = np.abs(rate - left.value.real) <= 1e-3 * np.abs(rate) + 0.1 * margin
+    overlap = np.abs(np.sum(right.vector * left.vector, axis=1))
+    is_sure &= right.converged & left.converged & ((overlap > 1e-3) | (right.value.imag != 0))
+    is_sure &= (verdict == MARGINAL) | (overlap * np.abs(rate) > margin)
+    # Among strong oscillations, a short search can settle on a mode that is not the first.
+    is_sure &= (right.frequency < 0.5 * right.radius) | (verdict > MARGINAL)
+    for index in np.flatnonzero(~is_sure):
+        spectrum = leading_spectrum(host_jacobian(field, states[index]), 1, rounding)
+        rate[index], verdict[index] = spectrum.values[0].real, spectrum.verdict
+    is_slow = is_sure & (np.abs(rate) < 0.3 * right.radius)
+    return Growth(rate, verdict, is_slow[:, None] * right.vector)
+
+
+def _from_matrix(jacobian: np.ndarray, rounding: Rounding) -> tuple[float, int, np.ndarray]:
+    spectrum = whole_spectrum(jacobian, rounding)
+    first, direction = spectrum.values[0], np.zeros(len(jacobian))
+    if first.imag == 0 and abs(first) < 0.3 * np.abs(spectrum.values).max():
+        direction = np.linalg.svd(jacobian - first.real * np.eye(len(jacobian)))[2][-1]
+    return first.real, spectrum.verdict, direction
+
+
+@eqx.filter_jit
+def _leading_mode(field: FlatField, rows: Array) -> tuple[Mode, Mode]:
+    """Of the Jacobian and of its transpose, in one search."""
+    _, jacobian, transpose = field.ready(len(rows)).linearised(rows)
+
+    def both(vectors: Array) -> Array:
+        return jnp.concatenate([jacobian(vectors[: len(rows)]), transpose(vectors[len(rows) :])])
+
+    modes = rightmost(both, jnp.concatenate([rows, rows]), 1e-5)
+    right, left = (jax.tree.map(lambda x, k=k: jnp.split(x, 2)[k], modes) for k in (0, 1))
+    return right, left
+
+
+@eqx.filter_jit
+def _products(field: FlatField, rows: Array, vectors: Array) -> Array:
+    return jax.jvp(field, (rows,), (vectors,))[1]
