@@ -11,11 +11,11 @@ from jaxnet.analysis.batches import in_chunks
 from jaxnet.analysis.bumps import Layout
 from jaxnet.analysis.charts import Curve, Points, Projection, even_angles
 from jaxnet.analysis.continuation import Trace, Tracer, correct, next_mode
-from jaxnet.analysis.fixed_points import run_on
 from jaxnet.analysis.interpolation import interpolate
 from jaxnet.analysis.krylov import epsilon
 from jaxnet.analysis.linearisation import FlatField, rate_near, velocities
 from jaxnet.analysis.orbits import closed_orbit
+from jaxnet.analysis.pinning import run_on
 from jaxnet.dynamics.simulate import simulate
 from jaxnet.errors import SolveError
 

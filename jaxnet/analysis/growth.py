@@ -31,14 +31,19 @@ class Growth(NamedTuple):
     direction: np.ndarray  # of the leading mode, where that is slow enough to be a continuum's
 
 
-def growth_at(field: FlatField, states: np.ndarray, rounding: Rounding, nudge: float) -> Growth:
-    """For states (B, n). `nudge` is a share of a state's length that is well above rounding."""
-    growth = _growth(field, states, states, rounding)
+def growth_at(
+    field: FlatField, states: np.ndarray, rounding: Rounding, nudge: float, like: np.ndarray
+) -> Growth:
+    """For states (B, n). `nudge` is a share of a state's length that is well above rounding.
+
+    `like` is the longest batch that will be judged, so that one compiled search serves them all.
+    """
+    growth = _growth(field, states, like, rounding)
     # For a neuron exactly at threshold, rounding picks the slope. A nudge along the mode decides.
     nudges = nudge * np.linalg.norm(states, axis=1, keepdims=True) * growth.direction
     doubtful = np.flatnonzero((growth.verdict != MARGINAL) & nudges.any(axis=1))
     for sign in (1, -1) if doubtful.size else ():
-        nearby = _growth(field, (states + sign * nudges)[doubtful], states, rounding)
+        nearby = _growth(field, (states + sign * nudges)[doubtful], like, rounding)
         growth.verdict[doubtful[nearby.verdict == MARGINAL]] = MARGINAL
     return growth
 

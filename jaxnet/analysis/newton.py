@@ -1,5 +1,6 @@
 """Newton's method on many states at a time, without a matrix. Call it with float64 enabled."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,13 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxnet.analysis.krylov import divide, dot, epsilon, gmres, norm
+from jaxnet.analysis.krylov import Operator, divide, dot, epsilon, gmres, norm
 from jaxnet.analysis.linearisation import FlatField
 from jaxnet.dynamics.stiffness import probe_like
 
-# Careful steps keep to a slow manifold. Plain ones are whole, and damped ones lower the speed.
-CAREFUL, PLAIN, DAMPED = range(3)
+# Careful steps keep to a slow manifold. Plain ones are whole. The others lower the speed, by
+# shortening a step or by bending it downhill.
+CAREFUL, PLAIN, DAMPED, DOGLEG = range(4)
 
+# Up to this size, exact steps and trying every method cost next to nothing.
+SMALL_SIZE = 64
 _FREE_ITERATIONS = 40
 
 
@@ -24,7 +28,7 @@ class Found(NamedTuple):
     residual: Any
     scale: Any  # a length for the state, even at the origin
     converged: Any
-    horizon: Any  # a length far beyond anything that the guess suggests
+    extent: Any  # a length for the guess, and for where its velocity leads
 
 
 class _Iterate(NamedTuple):
@@ -34,6 +38,7 @@ class _Iterate(NamedTuple):
     best: Array
     excess: Array  # the best state's speed, in units of its rounding floor
     patience: Array  # bold steps left, once rounding is near
+    radius: Array  # the length of step that the dogleg trusts
     iterations: Array
 
 
@@ -63,7 +68,7 @@ def newton(
         return (now.excess < 1) | (now.patience <= 0)
 
     def iterate(now: _Iterate) -> _Iterate:
-        velocity, jacobian, _ = field.linearised(now.states)
+        velocity, jacobian, transpose = field.linearised(now.states)
         sizes = jnp.abs(now.states) + least
         speck = epsilon() * sizes * probe_like(guesses)
         responses = jax.vmap(jacobian)(jnp.concatenate([speck[None], sizes * probes]))
@@ -84,10 +89,13 @@ def newton(
             jnp.where(better, now.states, now.best),
             jnp.where(better, excess, now.excess),
             jnp.where(jnp.isfinite(speed), now.patience - (is_bold & (excess < 8)), 0),
+            now.radius,
             now.iterations + 1,
         )
         shift = rate * jnp.where(is_bold, 100 * epsilon(), 0.05)
         tolerance = jnp.clip(0.5 / excess, jnp.where(is_bold, 1e-3, 0.03), 0.5)
+        if field.size <= SMALL_SIZE:
+            tolerance = jnp.where(method == PLAIN, 1e-12, tolerance)
         tolerance = jnp.where(finished(now), jnp.inf, tolerance)
         step = gmres(lambda change: jacobian(change) - shift * change, -velocity, tolerance)[0]
         # Newton's method can circle a dip in a slow flow for ever. Going downstream passes it.
@@ -98,33 +106,60 @@ def newton(
         allowed = jnp.maximum(0.99 * speed, (is_bold & is_careful) * 0.01 * rate * norm(now.states))
         allowed = jnp.where(method == PLAIN, jnp.inf, allowed)
         reach = norm(now.states) + 1e3 * speed / rate
-        states, moved = _damped(field, now.states, step, reach, allowed)
-        return now._replace(states=states, patience=jnp.where(is_bold & ~moved, 0, now.patience))
+        reach = jnp.minimum(norm(step), jnp.where(method == DOGLEG, now.radius, reach))
+        corner = lax.cond(
+            method == DOGLEG, lambda: _cauchy_step(velocity, jacobian, transpose), lambda: 0 * step
+        )
+        states, moved = _backtracked(field, now.states, _dogleg(corner, step), reach, allowed)
+        return now._replace(
+            states=states,
+            radius=2 * norm(states - now.states),
+            patience=jnp.where(is_bold & ~moved, 0, now.patience),
+        )
 
     unknown = jnp.full_like(least, jnp.inf)
     patience = jnp.full(least.shape, 3)
-    start = _Iterate(guesses, unknown, unknown < 0, guesses, unknown, patience, jnp.array(0))
+    start = _Iterate(
+        guesses, unknown, unknown < 0, guesses, unknown, patience, extent, jnp.array(0)
+    )
     end = lax.while_loop(
         lambda now: ~finished(now).all() & (now.iterations < iterations), iterate, start
     )
     scale = norm(jnp.abs(end.best) + least)[:, 0]
     residual = jnp.abs(field(end.best)).max(axis=1)
-    horizon = extent[:, 0] / (1000 * epsilon())
-    return Found(end.best, residual, scale, end.excess[:, 0] < 8, horizon)
+    return Found(end.best, residual, scale, end.excess[:, 0] < 8, extent[:, 0])
 
 
-def _damped(
-    field: FlatField, states: Array, step: Array, reach: Array, allowed: Array
+def _cauchy_step(velocity: Array, jacobian: Operator, transpose: Operator) -> Array:
+    """The step of steepest descent that lowers the linearised speed most."""
+    gradient = transpose(velocity)
+    return -(divide(norm(gradient), norm(jacobian(gradient))) ** 2) * gradient
+
+
+def _dogleg(corner: Array, step: Array) -> Callable[[Array], Array]:
+    """The point at each length along the path from zero, through `corner`, to `step`."""
+    first, second = norm(corner), norm(step - corner)
+
+    def along(length: Array) -> Array:
+        # Lengths are measured along the path, scaled so that the step's own reaches its end.
+        length *= divide(first + second, norm(step))
+        beyond = divide(jnp.maximum(length - first, 0), second)
+        return divide(jnp.minimum(length, first), first) * corner + beyond * (step - corner)
+
+    return along
+
+
+def _backtracked(
+    field: FlatField, states: Array, along: Callable[[Array], Array], reach: Array, allowed: Array
 ) -> tuple[Array, Array]:
-    """Cut each step to `reach`, and halve it until the speed is `allowed`."""
-    share = 2 * jnp.minimum(1, divide(reach, norm(step)))
+    """Halve the length of each step, from `reach`, until the speed is `allowed`."""
 
     def halve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        share, accepted, count = carry
-        share = jnp.where(accepted, share, share / 2)
-        return share, norm(field(states + share * step)) <= allowed, count + 1
+        length, accepted, count = carry
+        length = jnp.where(accepted, length, length / 2)
+        return length, norm(field(states + along(length))) <= allowed, count + 1
 
-    share, accepted, _ = lax.while_loop(
-        lambda carry: ~carry[1].all() & (carry[2] < 8), halve, (share, share < 0, jnp.array(0))
+    length, accepted, _ = lax.while_loop(
+        lambda carry: ~carry[1].all() & (carry[2] < 8), halve, (2 * reach, reach < 0, jnp.array(0))
     )
-    return jnp.where(accepted, states + share * step, states), accepted
+    return jnp.where(accepted, states + along(length), states), accepted

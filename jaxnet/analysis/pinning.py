@@ -7,12 +7,14 @@ along which the state would drift, and the linear readouts of how far it has.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
 from jaxnet.analysis.krylov import Operator, combine, divide, dot, epsilon, norm, solve
+from jaxnet.analysis.linearisation import FlatField
 from jaxnet.weights.products import full_precision
 
 Flow = Callable[[Array], Array]
@@ -57,6 +59,13 @@ def settle(flow: Flow, states: Array, rate: Array, tolerance: float | Array) -> 
         lambda flow, states: relax(flow, states, *lax.stop_gradient((rate, tolerance))),
         solve,
     )
+
+
+@eqx.filter_jit
+def run_on(field: FlatField, rows: Array, steps: Array) -> Array:
+    """Follow the dynamics for some steps, each about as long as the fastest time constant."""
+    field = field.ready(len(rows))
+    return relax(field, rows, field.rate(rows), 8 * epsilon(), steps)
 
 
 class _Relaxing(NamedTuple):

@@ -180,9 +180,11 @@ def slowest_by_decay(
     """
     size, time = len(start), 60 / scale
     series, arpack = Series(product, size, tolerance), cast(Any, linalg)
+    # Going on for longer would cost more than finding all the eigenvalues does.
+    most = int(np.clip((size / 800) ** 2, 10, 100))
     while True:
         decay = arpack.LinearOperator((size, size), functools.partial(series, time), dtype=float)
-        options = {"ncv": min(size, 2 * k + 20), "tol": tolerance * time * scale, "maxiter": 20}
+        options = {"ncv": min(size, 2 * k + 20), "tol": tolerance * time * scale, "maxiter": most}
         try:
             factors, vectors = arpack.eigs(decay, k, v0=start, **options)
         except linalg.ArpackError as error:
