@@ -11,6 +11,7 @@ from jaxnet.analysis.linearisation import FlatField
 from jaxnet.analysis.newton import CAREFUL, DAMPED, DOGLEG, PLAIN, SMALL_SIZE, Found, newton
 from jaxnet.analysis.pinning import run_on
 from jaxnet.analysis.stability import MARGINAL, rounding_of
+from jaxnet.hardware import on_cpu
 
 _CAREFUL_ITERATIONS, _BOLD_ITERATIONS = 250, 50
 # Far enough out, rounding swallows any velocity, and a runaway looks like rest.
@@ -25,7 +26,9 @@ class RootSearch:
         self._rounding = rounding_of(field.net, field.size, precision)
         # Without a share of the guess's size, a search would chase the origin down to underflow.
         self._least = 0.01 * np.sqrt(np.mean(guesses**2, axis=1, keepdims=True))
-        self.states, self._radii = np.zeros((0, field.size)), np.zeros(0)
+        # Later stages have few rows, and a CPU would pay for padding them to the whole batch.
+        self._like = guesses[:16] if on_cpu() and field.size > SMALL_SIZE else guesses
+        self.states, self._radii = np.zeros((2, 0, field.size))
         self.residual, self.growth, self.verdict = np.zeros(0), np.zeros(0), np.zeros(0, int)
 
     def run(self) -> np.ndarray:
@@ -59,7 +62,7 @@ class RootSearch:
             if not (stuck := np.flatnonzero(~found.converged)).size:
                 break
             wandering[stuck] = in_chunks(
-                run_on, self._field, wandering[stuck], like=self._guesses, steps=np.array(steps)
+                run_on, self._field, wandering[stuck], like=self._like, steps=np.array(steps)
             )
             lengths = np.linalg.norm(wandering[stuck], axis=1)
             is_near = lengths * self._precision < horizon[stuck]
@@ -81,7 +84,7 @@ class RootSearch:
         if new.size:
             growth = self._judge(found.states[new])
             self.states = np.concatenate([self.states, found.states[new]])
-            self._radii = np.r_[self._radii, self._closeness(found)[new]]
+            self._radii = np.concatenate([self._radii, self._closeness(found)[new]])
             self.residual = np.r_[self.residual, found.residual[new]]
             self.growth, self.verdict = (
                 np.r_[self.growth, growth.rate],
@@ -94,12 +97,16 @@ class RootSearch:
         """The first copy of each result, among the known points and then the results."""
         known = len(self.states)
         states = np.concatenate([self.states, found.states])
-        radii = np.r_[self._radii, self._closeness(found)]
+        radii = np.concatenate([self._radii, self._closeness(found)])
         return _first_copies(states, radii, np.r_[np.ones(known, bool), usable])[known:]
 
     def _closeness(self, found: Found) -> np.ndarray:
-        # Even float64 leaves the copies of a multiple root apart, and the origin has no scale.
-        return self._precision**0.5 * found.scale + 10 * epsilon() ** 0.5 * found.extent
+        """How far each variable may differ in a copy: on its own scale, since units can differ."""
+        # Even float64 leaves the copies of a multiple root 1e-5 apart.
+        typical = np.sqrt(np.mean(self._guesses**2, axis=0))
+        typical = np.where(typical > 0, typical, typical.max())
+        least = 1e-5 * typical + 1e-10 * found.scale[:, None]
+        return self._precision**0.5 * np.abs(found.states) + least
 
     def _polish(self, found: Found, chosen: np.ndarray, least: np.ndarray) -> None:
         """Take the `chosen` points on to float64's rounding, where copies of one point meet."""
@@ -116,7 +123,7 @@ class RootSearch:
 
     def _judge(self, states: np.ndarray) -> Growth:
         nudge = 0.1 * self._precision**0.5
-        return growth_at(self._field, states, self._rounding, nudge, like=self._guesses)
+        return growth_at(self._field, states, self._rounding, nudge, like=self._like)
 
     def _newton(
         self, starts: np.ndarray, least: np.ndarray, method: int, precision: Any, most: int = 0
@@ -125,20 +132,20 @@ class RootSearch:
         options = {"method": np.array(method), "iterations": np.array(most)}
         rows = starts, least, np.broadcast_to(precision, least.shape)
         return in_chunks(
-            newton, self._field, *rows, like=self._guesses, leak=self._rounding.leak, **options
+            newton, self._field, *rows, like=self._like, leak=self._rounding.leak, **options
         )
 
 
 def _first_copies(states: np.ndarray, radii: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """For each usable state, the index of the first that lies within that one's radius of it."""
+    """For each usable state, the index of the first that lies within that one's radii of it."""
     leader = np.full(len(states), -1)
     # Shadows on one line rule out most pairs cheaply.
     line = np.random.default_rng(0).normal(size=states.shape[1])
-    shadows = np.where(usable[:, None], states, 0) @ (line / np.linalg.norm(line))
+    shadows = np.where(usable[:, None], states, 0) @ line
     for index in np.flatnonzero(usable):
         if leader[index] < 0:
-            is_near = np.abs(shadows - shadows[index]) <= radii[index]
+            is_near = np.abs(shadows - shadows[index]) <= radii[index] @ np.abs(line)
             near = np.flatnonzero(usable & (leader < 0) & is_near)
-            distances = np.linalg.norm(states[near] - states[index], axis=1)
-            leader[near[distances <= radii[index]]] = index
+            is_copy = np.all(np.abs(states[near] - states[index]) <= radii[index], axis=1)
+            leader[near[is_copy]] = index
     return leader

@@ -62,9 +62,16 @@ def test_a_faintly_perturbed_ring_has_the_points_that_theory_gives():
 def test_rounding_its_weights_does_not_break_a_line():
     mode = np.array([2, -1, 3]) / 14**0.5
     guesses = np.outer([-2, 0.7, 1, 5], mode)
-    points = jn.fixed_points(jn.linear_network(np.outer(mode, mode)), guesses + [0.1, 0.2, 0])
+    points = jn.fixed_points(jn.linear_network(np.outer(mode, mode)), guesses + np.r_[0.1, 0.2, 0])
     assert points.stability.tolist() == 4 * ["marginal"]
     np.testing.assert_allclose(points.states, guesses, atol=1e-3)
+
+
+def test_points_that_differ_only_in_a_small_variable_stay_apart(dtype):
+    net = Flow(lambda x: jnp.stack([3e3 - x[0], x[1] - 1e6 * x[1] ** 3]))
+    points = jn.fixed_points(net, [[3e3, -9e-4], [2e3, 1e-4], [3e3, 2e-3], [1e3, 1.5e-3]])
+    np.testing.assert_allclose(points.states[:, 1], [-1e-3, 0, 1e-3], atol=1e-9)
+    assert points.stability.tolist() == ["stable", "unstable", "stable"]
 
 
 def test_a_degenerate_point_is_one_point(dtype):

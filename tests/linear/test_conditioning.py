@@ -70,6 +70,11 @@ def test_a_slow_neuron_settles_inside_jit_as_outside(dtype):
     np.testing.assert_allclose(jn.frequency_response(net, [1, 0], [0])[0], [1.5, 1], rtol=1e-5)
 
 
+def test_a_slow_neuron_in_a_large_network_settles_inside_jit():
+    net = jn.linear_network(jn.Diagonal(np.full(2200, 0.75)), tau=np.r_[np.ones(2199), 1e6])
+    np.testing.assert_allclose(jax.jit(jn.steady_state)(net, jnp.ones(2200)), 4, rtol=1e-3)
+
+
 def test_one_network_has_one_verdict(dtype):
     net = jn.linear_network(np.diag([1 - 2.0**-17, 0.3]))
     assert jn.fixed_points(net, [1.0, 1.0]).stability[0] == jn.modes(net).stability == "stable"

@@ -13,24 +13,22 @@ from jaxnet.analysis.arnoldi import rightmost
 from jaxnet.analysis.krylov import epsilon, solve
 from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
-from jaxnet.analysis.linear.system import DENSE_SIZE, linearize
+from jaxnet.analysis.linear.system import DENSE_SIZE, LinearSystem, linearize
 from jaxnet.analysis.stability import (
     MARGINAL,
     STABLE,
-    UNSTABLE,
-    Rounding,
     classify,
     share_of,
-    whole_spectrum,
 )
 from jaxnet.checks import as_entries, as_floats, as_positive, check_neurons, fail_if, is_concrete
 from jaxnet.dynamics.inputs import as_inputs, has_function
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
-from jaxnet.networks.linear import is_linear
+from jaxnet.networks.linear import is_linear, linear_network
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.weights.matrices import Dense
+from jaxnet.weights.matrices import Dense, Diagonal
+from jaxnet.weights.sparse import Sparse
 
 
 def exact_solution(
@@ -166,21 +164,21 @@ def _if_stable(net: Any, result: Array, what: str, remedy: str, or_marginal: boo
 
 
 def _traced_verdict(net: RateNetwork) -> Array:
-    share, leak = share_of(net, epsilon()), jnp.broadcast_to(1 / net.tau, net.size)
-    if _is_large(net):
+    if not _is_large(net):
+        net = linear_network(net.weights.as_matrix(), net.tau)
+    elif not isinstance(net.weights, Sparse | Diagonal):
         mode = rightmost(functools.partial(slope_of, net), jnp.zeros((1, net.size)), 0.01)
-        return classify(mode.value.real, share * jnp.maximum(mode.radius, leak.max()))
+        rate = jnp.maximum(mode.radius, 1 / net.tau.min())
+        return classify(mode.value.real, share_of(net, epsilon()) * rate)
+    is_x64 = jnp.result_type(float) == np.float64
 
     # JAX finds eigenvalues on the host in any case, and this is the verdict given outside `jit`.
-    def verdict(matrix: Array, leak: Array) -> np.ndarray:
-        entries, rounding = np.asarray(matrix, float), Rounding(share, np.asarray(leak, float))
-        is_finite = np.isfinite(entries).all()
-        return np.asarray(
-            whole_spectrum(entries, rounding).verdict if is_finite else UNSTABLE, np.int32
-        )
+    def verdict(net: RateNetwork) -> np.ndarray:
+        with jax.enable_x64(is_x64):  # it is set for each thread
+            return np.asarray(LinearSystem(net, None).leading(1).verdict, np.int32)
 
     result = jax.ShapeDtypeStruct((), np.int32)
-    return jax.pure_callback(verdict, result, generator_of(net).T, leak, vmap_method="sequential")
+    return jax.pure_callback(verdict, result, net, vmap_method="sequential")
 
 
 def _is_large(net: RateNetwork) -> bool:
@@ -190,10 +188,11 @@ def _is_large(net: RateNetwork) -> bool:
 
 @jax.jit
 def _settle(net: RateNetwork, input: Array) -> Array:
-    drives = ((input + net.bias) / net.tau).reshape(-1, net.size)
+    drives = (input + net.bias).reshape(-1, net.size)
     if _is_large(net):
-        return solve(functools.partial(slope_of, net), -drives).reshape(input.shape)
-    return jnp.linalg.solve(-generator_of(net).T, drives.T).T.reshape(input.shape)
+        # Without tau, a slow neuron's error counts for as much as any other's.
+        return solve(lambda rows: rows - net.weights.apply(rows), drives).reshape(input.shape)
+    return jnp.linalg.solve(-generator_of(net).T, (drives / net.tau).T).T.reshape(input.shape)
 
 
 @jax.jit
