@@ -69,7 +69,7 @@ def whole_spectrum(matrix: Any, rounding: Rounding) -> Spectrum:
 def row_rates(product: Callable[[Any], Any], shape: tuple[int, ...]) -> np.ndarray:
     """Roughly the length of each row of a matrix that is known by its products."""
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (4, *shape))
-    return np.sqrt(np.mean([np.square(product(probe)) for probe in signs], axis=0))
+    return np.linalg.norm([product(probe) for probe in signs], axis=0) / len(signs) ** 0.5
 
 
 def mode_margins(
