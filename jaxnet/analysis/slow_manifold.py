@@ -19,6 +19,7 @@ from jaxnet.analysis.null_vectors import SLOWNESS
 from jaxnet.analysis.pinning import bordered, unrest
 from jaxnet.analysis.symmetry import grids_of, turned
 from jaxnet.checks import as_floats, as_number, fail_if
+from jaxnet.dynamics.staleness import drop_stale_programs
 from jaxnet.dynamics.stiffness import probe_like
 from jaxnet.dynamics.tracing import is_transformed, without_gradient
 from jaxnet.errors import InputError, SolveError
@@ -61,6 +62,7 @@ def slow_manifold(
     )
     layout = layout_of(net, map) if is_ring else None
     if layout and starts is None and (layout.grid or layout.axes > 1 or is_transformed()):
+        drop_stale_programs(net, jax.ShapeDtypeStruct((net.size,), layout.positions.dtype))
         return _from_bumps(Bumps(FlatField(net, jax.tree.structure(0), ((net.size,),)), layout))
     if is_transformed():
         raise InputError("Tracing a curve can't be compiled: call `slow_manifold` outside `jit`.")
@@ -117,7 +119,7 @@ def _from_bumps(chart: Bumps) -> Manifold:
     coordinates = angles if layout.axes == 1 else _pairs(angles)
     probes = np.zeros((1, layout.axes))
     if layout.grid is None:
-        probes = even_angles(8)[:, None] if layout.axes == 1 else _pairs(even_angles(3))
+        probes = _scattered(8 if layout.axes == 1 else 9, layout.axes)
     survey = _survey(chart, as_floats("probes", probes))
     survey = fail_if(survey, survey.failed, NO_BUMP)
     gap = fail_if(
@@ -126,18 +128,31 @@ def _from_bumps(chart: Bumps) -> Manifold:
         "There is no slow manifold: the network has a bump, but it is unstable. See `spectrum`.",
     )
     stable, unstable, speed, best = None, None, survey.speed, chart
-    if layout.grid and not is_transformed():
+    if layout.grid and is_transformed():
+        # The origin is a point of symmetry, where even a pinned bump has no flow.
+        speed = jnp.maximum(
+            speed, _survey(chart, as_floats("probes", _within_cell(layout.grid))).speed
+        )
+    elif layout.grid:
         zeros = [], []
         if survey.is_turnable:
             best = Turned(chart.field, layout, survey.points)
         elif layout.axes == 1:
             zeros, speed = _lattice_points(chart, layout.grid[0], float(survey.floor))
         else:
-            speed = _survey(chart, as_floats("probes", _within_cell(layout.grid))).speed
+            probes = _scattered(4, layout.axes) / np.array(layout.grid)
+            speed = max(_survey(chart, as_floats("probes", [probe])).speed for probe in probes)
         if layout.axes == 1:
             stable, unstable = (as_floats("zeros", points) for points in zeros)
     coordinates, speed = as_floats("coordinates", coordinates), as_floats("speed", speed)
     return Manifold(coordinates, True, gap, speed, survey.floor, stable, unstable, best)
+
+
+def _scattered(count: int, axes: int) -> np.ndarray:
+    """Well-spread angles, (count, axes), that no lattice shares: flow is zero at its symmetries."""
+    # Steps of the golden ratio, or in two dimensions of the plastic number, never fall into step.
+    steps = (1.618033988749895, 1.324717957244746)[axes - 1] ** -np.arange(1.0, axes + 1)
+    return wrapped(2 * np.pi * np.arange(1, count + 1)[:, None] * steps)
 
 
 def _within_cell(grid: tuple[int, ...]) -> np.ndarray:

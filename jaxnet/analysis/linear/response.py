@@ -13,15 +13,22 @@ from jaxnet.analysis.arnoldi import rightmost
 from jaxnet.analysis.krylov import epsilon, solve
 from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
-from jaxnet.analysis.linear.system import DENSE_SIZE, linearize
+from jaxnet.analysis.linear.system import DENSE_SIZE, LinearSystem, linearize
+from jaxnet.analysis.stability import (
+    MARGINAL,
+    STABLE,
+    classify,
+    share_of,
+)
 from jaxnet.checks import as_entries, as_floats, as_positive, check_neurons, fail_if, is_concrete
 from jaxnet.dynamics.inputs import as_inputs, has_function
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
-from jaxnet.networks.linear import is_linear
+from jaxnet.networks.linear import is_linear, linear_network
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.weights.matrices import Dense
+from jaxnet.weights.matrices import Dense, Diagonal
+from jaxnet.weights.sparse import Sparse
 
 
 def exact_solution(
@@ -121,7 +128,7 @@ def frequency_response(
         with np.errstate(all="ignore"):
             columns = basis @ solve_shifted(triangle, np.tile(shifts, len(drives)), columns)
         response = jnp.asarray(columns.T.reshape(*pattern.shape[:-1], len(shifts), net.size))
-        resonant = np.abs(shifts[:, None] - system.eigenvalues).min() <= system.tolerance
+        resonant = system.resonates(shifts)
     else:
         response = _oscillate(net, pattern, frequencies)
         response = _if_stable(net, response, "frequency response", "", or_marginal=True)
@@ -152,16 +159,26 @@ def _if_stable(net: Any, result: Array, what: str, remedy: str, or_marginal: boo
             if system.stability != "marginal" or not or_marginal:
                 system.require_stable(what, remedy)
         return result
-    net = lax.stop_gradient(net)
-    if _is_large(net):
-        mode = rightmost(functools.partial(slope_of, net), jnp.zeros((1, net.size)), 0.01)
-        rate, radius = mode.value.real, mode.radius
-    else:
-        eigenvalues = jnp.linalg.eigvals(generator_of(net))
-        rate, radius = eigenvalues.real.max(), jnp.abs(eigenvalues).max()
-    rounding = 16 * epsilon() * jnp.maximum(radius, 1 / net.tau.min())
-    fails = rate > rounding if or_marginal else rate >= -rounding
+    fails = _traced_verdict(lax.stop_gradient(net)) > (MARGINAL if or_marginal else STABLE)
     return fail_if(result, fails, f"The network is not stable, so it has no {what}. {remedy}")
+
+
+def _traced_verdict(net: RateNetwork) -> Array:
+    if not _is_large(net):
+        net = linear_network(net.weights.as_matrix(), net.tau)
+    elif not isinstance(net.weights, Sparse | Diagonal):
+        mode = rightmost(functools.partial(slope_of, net), jnp.zeros((1, net.size)), 0.01)
+        rate = jnp.maximum(mode.radius, 1 / net.tau.min())
+        return classify(mode.value.real, share_of(net, epsilon()) * rate)
+    is_x64 = jnp.result_type(float) == np.float64
+
+    # JAX finds eigenvalues on the host in any case, and this is the verdict given outside `jit`.
+    def verdict(net: RateNetwork) -> np.ndarray:
+        with jax.enable_x64(is_x64):  # it is set for each thread
+            return np.asarray(LinearSystem(net, None).leading(1).verdict, np.int32)
+
+    result = jax.ShapeDtypeStruct((), np.int32)
+    return jax.pure_callback(verdict, result, net, vmap_method="sequential")
 
 
 def _is_large(net: RateNetwork) -> bool:
@@ -171,10 +188,11 @@ def _is_large(net: RateNetwork) -> bool:
 
 @jax.jit
 def _settle(net: RateNetwork, input: Array) -> Array:
-    drives = ((input + net.bias) / net.tau).reshape(-1, net.size)
+    drives = (input + net.bias).reshape(-1, net.size)
     if _is_large(net):
-        return solve(functools.partial(slope_of, net), -drives).reshape(input.shape)
-    return jnp.linalg.solve(-generator_of(net).T, drives.T).T.reshape(input.shape)
+        # Without tau, a slow neuron's error counts for as much as any other's.
+        return solve(lambda rows: rows - net.weights.apply(rows), drives).reshape(input.shape)
+    return jnp.linalg.solve(-generator_of(net).T, (drives / net.tau).T).T.reshape(input.shape)
 
 
 @jax.jit
