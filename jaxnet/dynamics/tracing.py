@@ -179,7 +179,7 @@ def _by_text(setting: Any) -> str:
 def _contents(array: Any) -> Hashable:
     if isinstance(array, jax.core.Tracer):
         return id(array)
-    if jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
         with jax.ensure_compile_time_eval():
             array = jax.random.key_data(array)
     return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).digest()
