@@ -55,7 +55,10 @@ def test_vector_field_is_the_stated_equation(dtype):
 def test_default_settings_follow_the_stiff_network_to_the_reference_state(dtype):
     net = jn.ei_memory(PATTERN)
     run = jn.simulate(net, net.state(0.1, 0.3), 1000.0)
-    np.testing.assert_allclose(measures(net, run.final), [0.127849, 0.953164], atol=1e-6)
+    # Summed in float64, since a float32 sum of 10,000 rates may itself be off by 2e-6.
+    rates = np.asarray(run.final[:N], float)
+    reached = rates.mean(), rates[PATTERN].mean() - rates[~PATTERN].mean()
+    np.testing.assert_allclose(reached, [0.127849, 0.953164], atol=1e-6)
     exact = three_groups([0.1, 0.3, 0.2], TIMES)
     tolerance = 1e-5 if dtype is np.float32 else 1e-8
     np.testing.assert_allclose(measures(net, run.states), exact[:, :2], atol=tolerance)
