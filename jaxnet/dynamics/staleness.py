@@ -12,12 +12,12 @@ import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
-from jaxnet.dynamics.tracing import behaviour
+from jaxnet.dynamics.tracing import behaviour, by_identity
 from jaxnet.networks.gains import PlainGain
 from jaxnet.networks.rate import RateNetwork
 
 _LIBRARIES = ("jax", "jaxlib", "jaxnet", "equinox")
-_MOST_REMEMBERED = 2048  # as many as `jit` keeps, so that functions aren't kept alive for ever
+_MOST_REMEMBERED = 2048  # so that functions aren't kept alive for ever
 _compiled_as: dict[Hashable, int] = {}
 
 
@@ -38,7 +38,7 @@ def drop_stale_programs(net: Any, states: PyTree, example_input: Callable[[], An
 
     leaves, structure = jax.tree.flatten((rest, jax.tree.map(_shape, (arrays, arguments))))
     # A structure's hash leaves out its static fields, so a gain's function is named as well.
-    identity = id(getattr(part, "function", None)), structure, *map(_hashable, leaves)
+    identity = id(getattr(part, "function", None)), structure, *map(by_identity, leaves)
     now = hash(behaviour(call, arrays, *arguments))
     if _compiled_as.setdefault(identity, now) != now or len(_compiled_as) > _MOST_REMEMBERED:
         jax.clear_caches()
@@ -57,7 +57,3 @@ def _is_users(node: Any) -> bool:
 
 def _shape(value: Any) -> str:
     return f"{getattr(value, 'dtype', '')}{getattr(value, 'shape', '')}"
-
-
-def _hashable(leaf: Any) -> Hashable:
-    return leaf if isinstance(leaf, Hashable) else id(leaf)

@@ -31,7 +31,7 @@ class Program:
 
     @functools.cached_property
     def fingerprint(self) -> Hashable:
-        return _Fingerprints(_by_identity).of(self.jaxpr), self.output_structure
+        return _Fingerprints(by_identity).of(self.jaxpr), self.output_structure
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
@@ -167,7 +167,7 @@ def _differentiate(step: Any, *inputs: Any) -> Any:
     return pull_back(outputs)
 
 
-def _by_identity(setting: Any) -> Hashable:
+def by_identity(setting: Any) -> Hashable:
     return setting if isinstance(setting, Hashable) else id(setting)
 
 

@@ -21,7 +21,7 @@ from jaxnet.networks.hopfield import Hopfield
 from jaxnet.networks.memory import check_pattern_shape
 from jaxnet.networks.patterns import RandomPatterns, as_spins
 from jaxnet.networks.polynomial import PolynomialMemory
-from jaxnet.networks.random_table import seed_of
+from jaxnet.networks.random_table import generator_for
 from jaxnet.networks.rules import RULES, diluted_rule
 from jaxnet.networks.sparse_coding import SparseMemory, sparse_patterns
 
@@ -220,7 +220,7 @@ class GivenPatterns(NamedRule):
                 )
 
     def _draw(self, key: PRNGKeyArray, size: int, count: int) -> np.ndarray:
-        order = _generator(key).permutation(len(self.given_patterns))
+        order = generator_for(key).permutation(len(self.given_patterns))
         return self.given_patterns[np.resize(order, count)]  # what repeats is only padding
 
 
@@ -403,11 +403,7 @@ def draw_cues(
 
 def of_all_ages(key: PRNGKeyArray, count: int, trials: int) -> np.ndarray:
     """Evenly spaced indices from a random start, so that every pattern is as likely to be cued."""
-    return (np.arange(trials) * count + _generator(key).integers(count)) // trials
-
-
-def _generator(key: PRNGKeyArray) -> np.random.Generator:
-    return np.random.default_rng(np.asarray(seed_of(key)))
+    return (np.arange(trials) * count + generator_for(key).integers(count)) // trials
 
 
 def _fields(memory: Hopfield, states: np.ndarray) -> np.ndarray:

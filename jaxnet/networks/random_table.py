@@ -24,6 +24,11 @@ def seed_of(key: PRNGKeyArray) -> UInt32[Array, "2"]:
     return jax.random.key_data(key)[:2]
 
 
+def generator_for(key: PRNGKeyArray) -> np.random.Generator:
+    """NumPy's generator, seeded by a key that is not traced."""
+    return np.random.default_rng(np.asarray(seed_of(key)))
+
+
 def random_words(seed: Any, row: Any, column: Any) -> tuple[Any, Any]:
     """Two random words at each (row, column) of an endless table: Threefry-2x32, as JAX uses."""
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxnet.checks import as_count, as_key, is_concrete
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
-from jaxnet.networks.random_table import seed_of
+from jaxnet.networks.random_table import generator_for
 from jaxnet.weights.products import matmul
 from jaxnet.weights.sparse import Sparse
 
@@ -89,7 +89,7 @@ def diluted_rule(key: PRNGKeyArray, *, inputs: int) -> Callable[[Array], Sparse]
         require_memory(
             64 * size * inputs, f"Wiring {size * inputs:,} synapses", "Lower `inputs`.", host=True
         )
-        senders = _senders(np.random.default_rng(np.asarray(seed_of(key))), size, inputs)
+        senders = _senders(generator_for(key), size, inputs)
         values = np.asarray(_hebb_at(patterns, senders)).ravel() / inputs
         starts = np.arange(size + 1) * inputs
         return Sparse(scipy.sparse.csr_array((values, senders.ravel(), starts), (size, size)))
