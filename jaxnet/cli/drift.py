@@ -39,7 +39,7 @@ def drift(
             "--sizes",
             "--size",
             metavar="N,...",
-            help="Numbers of neurons.  [default: 64,128,256; 40 for a line; 1028 for maps]",
+            help="Numbers of neurons.  [default: 64,128,256; 40 for a line; 1024 for maps]",
         ),
     ] = None,
     sigma: Annotated[

@@ -1,6 +1,8 @@
 """The entry point: the list of commands, and how a failure reaches the user."""
 
+import contextlib
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,6 +19,7 @@ from jaxnet.errors import JaxnetError
 
 COMMANDS = (capacity, drift, tune, analyze, validate)
 INTERRUPTED = 130
+_LARGEST_CACHE = 2**30  # bytes of compiled programs
 
 # Plain help, because importing rich would double the time that `--help` takes.
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -49,6 +52,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _configure_process() -> None:
     """Keep compiled programs between runs, draw without a display, and warn in one line."""
     cache = platformdirs.user_cache_path("jaxnet") / "compiled"
+    with contextlib.suppress(OSError):  # another run may be clearing it too
+        if sum(file.stat().st_size for file in os.scandir(cache)) > _LARGEST_CACHE:
+            shutil.rmtree(cache)
+    # An error inside a compiled program is raised through the CPU.
+    if (platforms := os.environ.get("JAX_PLATFORMS")) and "cpu" not in platforms:
+        os.environ["JAX_PLATFORMS"] = f"{platforms},cpu"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("MPLBACKEND", "Agg")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from jaxnet.dynamics.controller import BatchController
-from jaxnet.dynamics.inputs import by_stretch, edges_of, has_function, remainders_of
+from jaxnet.dynamics.inputs import by_stretch, edges_of, functions_of, remainders_of
 from jaxnet.dynamics.schedule import cut_stretches
 from jaxnet.dynamics.solvers import is_explicit, standalone, terms_for
 from jaxnet.dynamics.stretches import StretchController, StretchSolver
@@ -46,17 +46,18 @@ def integrate_adaptively(
     field = trace(at, stretches.first, zero, initial)
     moving = field.constants, initial, stretches.spans
     differentiated = adjoint is not None and _is_differentiated(moving)
-    explicit, timed = is_explicit(solver), has_function(system.inputs)
+    explicit, functions = is_explicit(solver), functions_of(system.inputs)
     timescale = jnp.minimum(system.shortest_tau, duration)
     longest = duration if explicit else jnp.where(differentiated, duration / 100, duration)
-    if timed:
+    if functions:
         longest = jnp.minimum(timescale / 10, duration / 100)
     controller = BatchController(
         field,
         tolerance,
         timescale / 10,
         longest,
-        stretches.edges if timed else None,
+        functions,
+        stretches.edges,
         jnp.asarray(differentiated) if explicit and adjoint is not None else None,
     )
 

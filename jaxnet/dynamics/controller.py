@@ -10,15 +10,18 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.dynamics.error_scales import Scales, first_scales, weigh_error
 from jaxnet.dynamics.stiffness import fastest_rate, power_step
+from jaxnet.dynamics.switches import until_switch
 from jaxnet.dynamics.system import Status, blown_up
 from jaxnet.dynamics.tracing import Traced
 
 # A jump in the input takes one step too short to judge; this many in a row is stiffness.
 _MOST_FORCED_STEPS = 50
+_JITTER = 1e-3  # the relative error that a step as short as the clock allows may still have
 
 
 class Progress(NamedTuple):
     step: Array
+    reach: Array  # the same, cut short where an input function may switch
     forced_steps: Array
     status: Array
     scales: Scales
@@ -36,8 +39,8 @@ class BatchController(eqx.Module):
     tolerance: Array
     first_step: Array
     longest_step: Array
-    # Where each stretch begins, if the field reads the run's clock and so shares its rounding.
-    edges: Array | None
+    functions: list[Traced]  # the inputs that read the run's clock, and so share its rounding
+    edges: Array  # where each stretch begins on that clock
     # The error estimate can't see derivatives: at a fixed point, steps would grow until they
     # amplified them. While this is true, steps stay within the fastest mode's time constant.
     differentiated: Array | None
@@ -49,7 +52,15 @@ class BatchController(eqx.Module):
             rate, mode = fastest_rate(functools.partial(self.field, stretch, zero), states)
         status = jnp.zeros_like(blown_up(states), jnp.int8)
         step = self._limited(self.first_step, rate)
-        return Progress(step, jnp.int32(0), status, first_scales(states), rate, mode)
+        return Progress(
+            step,
+            self._reach(step, self.edges[stretch]),
+            jnp.int32(0),
+            status,
+            first_scales(states),
+            rate,
+            mode,
+        )
 
     def judge(
         self,
@@ -76,11 +87,13 @@ class BatchController(eqx.Module):
         error = errors.max()
 
         rounding = 4 * jnp.finfo(time.dtype).eps
-        clock = time + (0 if self.edges is None else self.edges[stretch])
+        clock = time + (self.edges[stretch] if self.functions else 0)
         shortest = rounding * jnp.maximum(clock, rounding * self.first_step)
         forced = (error > 1) & ((before.step <= shortest) | (taken == 0))
         accepted = (error <= 1) | forced
-        forced_steps = jnp.where(error <= 1, 0, before.forced_steps + forced)
+        # The clock's rounding makes a steep input function jitter, which no shorter step cures.
+        harmless = jnp.maximum(1, _JITTER / self.tolerance) if self.functions else 1
+        forced_steps = jnp.where(error <= harmless, 0, before.forced_steps + forced)
         stuck = (forced_steps > _MOST_FORCED_STEPS) & (errors > 1)
         status = jnp.select(
             [before.status != Status.OK, accepted & blown_up(y1), stuck],
@@ -95,7 +108,11 @@ class BatchController(eqx.Module):
         rate, mode = self._follow_fastest_mode(stretch, time, y0, before)
         step = jnp.maximum(self._limited(step, rate), shortest)
         scales = scales.after(accepted, y1)
-        return accepted, Progress(step, forced_steps, status, scales, rate, mode)
+        reach = jnp.maximum(self._reach(step, clock + accepted * taken), shortest)
+        return accepted, Progress(step, reach, forced_steps, status, scales, rate, mode)
+
+    def _reach(self, step: Array, clock: Array) -> Array:
+        return jnp.minimum(step, until_switch(self.functions, clock)) if self.functions else step
 
     def _follow_fastest_mode(
         self, stretch: Array, time: Array, states: PyTree, before: Progress

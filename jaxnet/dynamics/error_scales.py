@@ -24,11 +24,12 @@ _PAUSE = 5
 
 
 class Scales(NamedTuple):
-    """Three magnitudes for each neuron of each trial, and when they may next be measured."""
+    """Magnitudes for each neuron of each trial, and when they may next be measured."""
 
     highest: PyTree  # its largest so far
     driven: PyTree  # the most that the other neurons have been seen to move it
     waking: PyTree  # where it is heading, while it rises from rest
+    blank: PyTree  # whether it began at zero, and so with no size of its own
     wait: Array  # in steps
 
     def after(self, accepted: Array, states: PyTree) -> "Scales":
@@ -42,13 +43,15 @@ class Scales(NamedTuple):
             jax.tree.map(highest, self.highest, states),
             self.driven,
             jax.tree.map(waking, self.waking, self.highest, states),
+            self.blank,
             self.wait - 1,
         )
 
 
 def first_scales(states: PyTree) -> Scales:
     zeros = jax.tree.map(jnp.zeros_like, states)
-    return Scales(jax.tree.map(jnp.abs, states), zeros, zeros, jnp.int32(0))
+    blank = jax.tree.map(jnp.equal, states, zeros)
+    return Scales(jax.tree.map(jnp.abs, states), zeros, zeros, blank, jnp.int32(0))
 
 
 def weigh_error(
@@ -84,7 +87,7 @@ def weigh_error(
         return jnp.where(running, jnp.stack(shares).max(axis=0), 0)
 
     def judged(by: Scales) -> Array:
-        return worst(jax.tree.map(_floor, y1, ceilings, by.highest, by.driven, by.waking))
+        return worst(jax.tree.map(_floor, y1, ceilings, *by[:-1]))
 
     def measured() -> tuple[Array, Scales]:
         # A neuron that crossed its threshold in the step shows what drives it only at the end.
@@ -109,9 +112,11 @@ def weigh_error(
     return lax.cond(held_back & due | stalled, measured, lambda: (errors, scales))
 
 
-def _floor(state: Array, ceiling: Array, highest: Array, driven: Array, waking: Array) -> Array:
+def _floor(
+    state: Array, ceiling: Array, highest: Array, driven: Array, waking: Array, blank: Array
+) -> Array:
     # Activity that spreads down a chain has a front of ever smaller values, not worth resolving.
-    front = jnp.where(jnp.abs(state) >= highest, 1e-8 * ceiling, 0)
+    front = jnp.where(blank & (jnp.abs(state) >= highest), 1e-8 * ceiling, 0)
     return jnp.minimum(ceiling, jnp.maximum(highest, driven) + front) + waking
 
 

@@ -223,8 +223,8 @@ def by_stretch(inputs: Any, ranks: Array) -> Any:
     return jax.tree.map(replaced, inputs, is_leaf=_is_atom)
 
 
-def has_function(inputs: Any) -> bool:
-    return any(map(callable, _atoms(inputs)))
+def functions_of(inputs: Any) -> list[Any]:
+    return list(filter(callable, _atoms(inputs)))
 
 
 def _remainders(edges: Any) -> Any:

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import diffrax
 import equinox as eqx
@@ -14,8 +16,9 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.checks import fail_if
 from jaxnet.dynamics.adaptive import integrate_adaptively
-from jaxnet.dynamics.inputs import edges_of, has_function, input_at
+from jaxnet.dynamics.inputs import edges_of, functions_of, input_at
 from jaxnet.dynamics.stiffness import probe_like, ritz_values
+from jaxnet.dynamics.switches import until_switch
 from jaxnet.dynamics.system import Problem, Status, assemble, per_trial, ring_axes
 from jaxnet.dynamics.tracing import without_gradient
 
@@ -42,7 +45,7 @@ def _safe_step(problem: Problem, duration: Array) -> tuple[Array, Array]:
     # Whole steps between the default saves.
     steps = 100 * jnp.maximum(jnp.ceil(0.999 * duration / _for_network(problem, duration) / 100), 1)
     resolved = jnp.array(True)
-    if has_function(problem.inputs):
+    if functions_of(problem.inputs):
         steps, resolved = _for_inputs(problem, duration, steps)
     return duration / steps, resolved
 
@@ -94,7 +97,7 @@ def _for_inputs(problem: Problem, duration: Array, steps: Array) -> tuple[Array,
     method reads it, at the ends of each step, and as read at the step's two Gauss points. No
     rhythm is in step with both.
     """
-    memory = 10 * duration / steps
+    memory, functions = 10 * duration / steps, functions_of(problem.inputs)
 
     def read(time: Array) -> Array:
         input = input_at(problem.inputs, time, -jnp.ones_like(time), ring_axes(problem.net))
@@ -113,7 +116,8 @@ def _for_inputs(problem: Problem, duration: Array, steps: Array) -> tuple[Array,
             response += leak * (mean - response)
             error += leak * (by_heun - mean - error)
             low, high = jnp.minimum(low, response), jnp.maximum(high, response)
-            return end, response, error, low, high, jnp.maximum(worst, jnp.abs(error))
+            unseen = leak * _unseen(read, functions, index * dt, dt, start, end)
+            return end, response, error, low, high, jnp.maximum(worst, jnp.abs(error) + unseen)
 
         initial = read(jnp.zeros_like(dt))
         zeros = jnp.zeros_like(initial)
@@ -131,6 +135,17 @@ def _for_inputs(problem: Problem, duration: Array, steps: Array) -> tuple[Array,
         lambda carry: carry[1] & (2 * carry[0] <= _MOST_STEPS), doubled, (steps, too_few(steps))
     )
     return steps, ~failed
+
+
+def _unseen(
+    read: Callable[[Array], Array], functions: list[Any], time: Array, dt: Array, *ends: Array
+) -> Array:
+    """How far an event within one step takes the input from its values at the step's `ends`."""
+    first = time + jnp.minimum(until_switch(functions, time), dt)
+    after = first * (1 + 4 * jnp.finfo(dt.dtype).eps)
+    second = jnp.minimum(after + until_switch(functions, after), time + dt)
+    seen = jnp.stack([read(first), read((first + second) / 2)])
+    return jnp.abs(seen - jnp.clip(seen, jnp.minimum(*ends), jnp.maximum(*ends))).max(axis=0)
 
 
 def _evenly(values: PyTree, most: int) -> PyTree:

@@ -121,7 +121,7 @@ class StretchController(diffrax.AbstractStepSizeController):
         crossed &= ~finished
         place = _after(_Place(stretch, jnp.where(accepted, end, start)), crossed)
 
-        end, span = place.elapsed + progress.step, spans[place.stretch]
+        end, span = place.elapsed + progress.reach, spans[place.stretch]
         edge, next_edge = lax.stop_gradient((edges[place.stretch], edges[place.stretch + 1]))
         # Rounded down, so that no save is made before a step has reached it.
         time = edge + end

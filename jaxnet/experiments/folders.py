@@ -32,6 +32,7 @@ class Manifest:
     settings: dict[str, Any]
     inputs: dict[str, list[str]] | None = None  # the digests that each input may have
     files: dict[str, str] = dataclasses.field(default_factory=dict)
+    outside: list[str] = dataclasses.field(default_factory=list)  # sources that aren't files
     code: dict[str, str] = dataclasses.field(default_factory=dict)  # in place of inputs, in 0.1.0
     jaxnet_version: str = dataclasses.field(default_factory=lambda: version_of("jaxnet"))
 
@@ -59,6 +60,7 @@ class Folder:
                     dict(held["settings"]),
                     dict(held["inputs"]) if "inputs" in held else None,
                     dict(held.get("files", {})),
+                    list(held.get("outside", [])),
                     dict(held["code"]),
                     held.get("jaxnet_version", "0.1.0"),
                 )

@@ -9,6 +9,7 @@ import importlib.util
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,12 @@ from jaxnet.experiments.fingerprints import fingerprint, is_library_file
 
 # Libraries open these from C, where Python doesn't see it, so they are known by their names.
 _OPENED_UNSEEN = (".h5", ".hdf5", ".hdf", ".nc", ".mat", ".parquet", ".feather", ".db", ".sqlite")
+_PATH = str | bytes | os.PathLike
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
+
+# What another program or a server tells a function can't be compared.
+_OUTSIDE = dict.fromkeys(("subprocess.Popen", "os.system"), "another program")
+_OUTSIDE["socket.connect"] = "a server"
 
 _watcher = contextvars.ContextVar["InputFiles | None"]("watcher", default=None)
 
@@ -31,6 +37,7 @@ class InputFiles:
         self._read: dict[str, tuple[int, int] | None] = {}
         self._written: set[str] = set()
         self._digests: dict[str, str] = {}
+        self.outside: set[str] = set()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -122,11 +129,26 @@ def _is_data(name: str) -> bool:
 
 @functools.cache
 def _install_hook() -> None:
+    import h5py
+
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and (watcher := _watcher.get()) is not None:
-            name, _, flags = arguments
-            if not isinstance(name, int):
-                writing = bool(flags & (os.O_WRONLY | os.O_CREAT))
-                watcher.note(os.fsdecode(name), writing=writing)
+        if (watcher := _watcher.get()) is None:
+            return
+        if event in ("open", "sqlite3.connect") and isinstance(arguments[0], _PATH):
+            writing = event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_CREAT))
+            watcher.note(os.fsdecode(arguments[0]), writing=writing)
+        elif event in _OUTSIDE and not _is_importing():
+            watcher.outside.add(_OUTSIDE[event])
+
+    @functools.wraps(open_hdf5 := h5py.File.__init__)
+    def audited(file: Any, name: Any, mode: str = "r", *options: Any, **named: Any) -> None:
+        hook("open", (name, mode, os.O_RDONLY if mode.startswith("r") else os.O_CREAT))
+        open_hdf5(file, name, mode, *options, **named)
 
     sys.addaudithook(hook)
+    h5py.File.__init__ = audited  # it opens files from C, and has no hook of its own
+
+
+def _is_importing() -> bool:
+    """Libraries run programs as they load, to find their own parts."""
+    return any("importlib" in frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))

@@ -14,7 +14,6 @@ import importlib.util
 import inspect
 import io
 import os
-import re
 import sys
 import threading
 import types
@@ -89,12 +88,8 @@ class Inputs:
 
 
 def was_filled(before: str, after: str) -> bool:
-    """Whether two digests are of a collection that has grown, as a log or a cache does.
-
-    A dict that began with entries may be one of options, to which a default was added.
-    """
-    old, new = re.match(r"(dict (?=0:))?(\d+):", before), re.match(r"(dict )?(\d+):", after)
-    return bool(old and new and int(new[2]) > int(old[2]))
+    """Whether two digests are of a collection that began empty, as a log or a cache does."""
+    return before.startswith(("0:", "dict 0:")) and after != before
 
 
 def _is_array(value: Any) -> bool:

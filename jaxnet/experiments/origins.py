@@ -61,15 +61,16 @@ class Origin:
         ]
         return self._changed(held, "function") + [f"the file {name}" for name in files]
 
-    def unreadable(self) -> list[str]:
-        """The values of which nobody can say whether they have changed."""
-        return [_shown(path) for path, got in self._start.digests.items() if got == UNREADABLE]
+    def unreadable(self, held: Manifest) -> list[str]:
+        """The values and sources of which nobody can say whether they have changed."""
+        values = [_shown(path) for path, got in self._start.digests.items() if got == UNREADABLE]
+        return values + held.outside
 
     def manifest(self, held: Manifest | None, axes: list[str]) -> Manifest:
         """The record for a folder to which this function has added cells.
 
         A value that the function changes itself may be found as it first was, or as it was left.
-        A collection that it fills is a log or a cache, and may be found in any state.
+        An empty collection that it fills is a log or a cache, and may be found in any state.
         """
         known, now, inputs = (held and held.inputs) or {}, self._inputs().digests, {}
         for path, start in self._start.digests.items():
@@ -81,7 +82,8 @@ class Origin:
             name: self.files.digest(name) for name in [*(held.files if held else ()), *self.files]
         }
         files = {name: digest for name, digest in files.items() if digest}
-        return Manifest(self._identity(axes), inputs=inputs, files=files)
+        outside = sorted({*(held.outside if held else ()), *self.files.outside})
+        return Manifest(self._identity(axes), inputs, files, outside)
 
     def _inputs(self) -> Inputs:
         function = {} if self.is_study else {"function": self._function}

@@ -45,12 +45,15 @@ class Store:
         # Claiming late leaves a folder free after a function that never worked.
         if self._files is None:
             self._claim(self._checked_manifest())
-        elif self._files != set(self._origin.files):
+        elif self._files != self._sources():
             self._claim(self.folder.manifest())
         self.folder.write(cell, arrays)
 
+    def _sources(self) -> set[str]:
+        return {*self._origin.files, *self._origin.files.outside}
+
     def _claim(self, held: Manifest | None) -> None:
-        self._files = set(self._origin.files)
+        self._files = self._sources()
         if (manifest := self._origin.manifest(held, self._axes)) != held:
             self.folder.claim(manifest)
 
@@ -68,7 +71,7 @@ class Store:
 
     def _accept_cells(self, held: Manifest) -> None:
         """Decide on cells from an earlier call, in which nothing is known to differ."""
-        if self._strict and held.inputs is not None and (unknown := self._origin.unreadable()):
+        if self._strict and held.inputs is not None and (unknown := self._origin.unreadable(held)):
             raise self._refusal(
                 f"a function that reads {', '.join(unknown[:5])}, whose content can't be compared"
             )

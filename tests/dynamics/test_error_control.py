@@ -235,3 +235,29 @@ def test_random_gradients_match_finite_differences(float64, dt, seed):
     moved = tuple(part + 1e-5 * step for part, step in zip(point, way, strict=True))
     slope = (_response_and_gradient(moved, dt)[0] - value) / 1e-5
     assert sum(map(np.vdot, gradient, way)) == pytest.approx(float(slope), abs=3e-3)
+
+
+BRIEF_EVENTS = {  # each with an area of 3 before time 40
+    "box": lambda t, w: jnp.where((t > 23.337) & (t < 23.337 + w), 3 / w, 0),
+    "window": lambda t, w: (abs(t - 17.771) < w / 2) * (3 / w),
+    "bell": lambda t, w: jnp.exp(-0.5 * ((t - 31.337) / w) ** 2) * 3 / (w * (2 * np.pi) ** 0.5),
+    "train": lambda t, w: jnp.where((t + 5.31) % 13 < w, 1 / w, 0),
+}
+
+
+@pytest.mark.parametrize("event", BRIEF_EVENTS)
+def test_a_brief_event_inside_a_function_keeps_its_area(dtype, event):
+    width = 4e-3 if dtype is np.float32 else 1e-6
+    run = jn.simulate(linear(1), [0.0], 40, lambda t: BRIEF_EVENTS[event](t, width))
+    np.testing.assert_allclose(run.final, 3, rtol=1e-2 if dtype is np.float32 else 1e-5)
+
+
+@pytest.mark.parametrize("event", ["box", "bell"])
+def test_the_step_with_noise_resolves_a_brief_event_inside_a_function(float64, event):
+    run = jn.simulate(linear(1), [0.0], 40, lambda t: BRIEF_EVENTS[event](t, 2e-3), 1e-6, KEY)
+    np.testing.assert_allclose(run.final, 3, rtol=0.03)
+
+
+def test_a_tiny_seed_grows_at_its_own_rate_beside_a_large_neuron(dtype):
+    run = jn.simulate(linear(np.diag([1.0, 4.0])), [1e4, 1e-17], 9)
+    np.testing.assert_allclose(run.final[1], 1e-17 * np.exp(27), rtol=accuracy(dtype))

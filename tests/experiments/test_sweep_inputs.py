@@ -179,7 +179,7 @@ def test_a_file_that_a_c_library_reads_counts(tmp_path):
             file["gain"] = gain
 
     def function(x):
-        with h5py.File(path) as file:
+        with h5py.File(tmp_path / f"{'gain'}.h{2 + 3}") as file:
             return file["gain"][()] * x
 
     path = tmp_path / "gain.h5"
@@ -201,6 +201,26 @@ def test_what_cannot_be_compared_is_not_taken_as_unchanged(tmp_path):
         sweep(function, out=tmp_path)
     database.close()
     assert sweep(function, out=tmp_path, check_code=False)["value"].values.tolist() == [3, 12]
+
+
+def test_what_another_program_says_is_not_taken_as_unchanged(tmp_path):
+    def function(x):
+        return x * float(subprocess.check_output([sys.executable, "-c", "print(3)"]))
+
+    sweep(function, out=tmp_path)
+    with pytest.raises(jn.InputError, match="reads another program"):
+        sweep(function, out=tmp_path)
+    assert sweep(function, out=tmp_path, check_code=False)["value"].values.tolist() == [3, 12]
+
+
+def test_a_list_that_it_both_reads_and_extends_counts(tmp_path):
+    def starting_from(gains):
+        return lambda x: gains.append(x) or gains[0] * x
+
+    sweep(starting_from([3]), out=tmp_path)
+    sweep(starting_from([3]), out=tmp_path)
+    with pytest.raises(jn.InputError, match="gains"):
+        sweep(starting_from([7]), out=tmp_path)
 
 
 def test_a_reused_buffer_leaves_earlier_cells_alone():

@@ -21,7 +21,7 @@ from jaxnet.analysis.stability import (
     share_of,
 )
 from jaxnet.checks import as_entries, as_floats, as_positive, check_neurons, fail_if, is_concrete
-from jaxnet.dynamics.inputs import as_inputs, has_function
+from jaxnet.dynamics.inputs import as_inputs, functions_of
 from jaxnet.dynamics.tracing import is_transformed
 from jaxnet.errors import InputError
 from jaxnet.limits import require_memory
@@ -51,7 +51,7 @@ def exact_solution(
     initial = _as_activity(net, "initial", initial)
     times = as_positive("times", as_entries("times", times, 0, 1), or_zero=True)
     inputs = as_inputs(inputs)
-    if has_function(inputs):
+    if functions_of(inputs):
         raise InputError(
             "The exact solution needs an input that is constant between jumps: an array, a "
             "`Pulse` or a `Sampled`. For a function of time, use `simulate`."
