@@ -8,7 +8,10 @@ import griffe
 
 import jaxnet as jn
 
-LAYERS = "weights networks dynamics analysis tuning files experiments theory plot errors"
+LAYERS = (
+    "weights networks simulation memories analysis tuning files sweeps studies validation theory "
+    "plot core"
+)
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:

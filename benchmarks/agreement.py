@@ -17,7 +17,7 @@ import numpy as np
 import jaxnet as jn
 from benchmarks import moving_bump, rates
 from benchmarks.harness import Figure, disagreement
-from jaxnet.hardware import compute_capability, program_of
+from jaxnet.core.hardware import compute_capability, program_of
 
 KEY = jax.random.key(0)
 

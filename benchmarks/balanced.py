@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxnet as jn
 from benchmarks.harness import Figure, Job, Rival
-from jaxnet.weights.products import full_precision
+from jaxnet.core.precision import full_precision
 
 Call = Callable[[], Any]
 

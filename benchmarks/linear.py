@@ -15,7 +15,7 @@ from scipy.sparse.linalg import expm_multiply
 
 import jaxnet as jn
 from benchmarks.harness import Figure, Job, Rival
-from jaxnet.analysis.linear.operators import few_threads
+from jaxnet.core.devices import few_threads
 
 FLY_CELLS, FLY_ROWS = 140_000, 5_000_000
 AXIS, TIMES = np.linspace(-1.4, 1.5, 20), np.linspace(0, 10, 101)

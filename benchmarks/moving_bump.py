@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 import jaxnet as jn
-from jaxnet.weights.products import full_precision
+from jaxnet.core.precision import full_precision
 
 SIZE, STEPS, DT, HARMONICS = 1024, 1000, 0.1, 12
 ANGLES = np.arange(SIZE, dtype=np.float32) * np.float32(2 * np.pi / SIZE)

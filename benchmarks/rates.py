@@ -17,7 +17,7 @@ from jaxtyping import Array
 import jaxnet as jn
 from benchmarks import moving_bump
 from benchmarks.harness import ON_GPU, Figure, Job, Rival
-from jaxnet.weights.products import full_precision
+from jaxnet.core.precision import full_precision
 
 DT = 0.1
 Call = Callable[[], Any]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxnet.hardware import Card
+from jaxnet.core.hardware import Card
 
 # Most of the tests' time is tracing, which makes many objects and notes where each came from.
 gc.set_threshold(200_000, 50, 100)

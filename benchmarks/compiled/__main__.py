@@ -16,7 +16,7 @@ import jax
 from benchmarks.compiled.costs import Module
 from benchmarks.compiled.h100 import CARD, compile_for_h100
 from benchmarks.compiled.programs import PROGRAMS
-from jaxnet.hardware import assume
+from jaxnet.core.hardware import assume
 
 BUDGETS = Path(__file__).with_name("budgets.json")
 

@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 from jax.experimental import topologies
 
-from jaxnet.hardware import Card, Program
+from jaxnet.core.hardware import Card, Program
 
 _MEMORY = 84_942_979_072
 CARD = Card(free_bytes=_MEMORY * 3 // 4, compute_capability=9.0)  # JAX takes three quarters

@@ -10,9 +10,9 @@ import numpy as np
 
 import jaxnet as jn
 from benchmarks import moving_bump, rates
-from jaxnet.experiments.assays import Hebb
-from jaxnet.experiments.capacity import overlaps_together
-from jaxnet.hardware import Program, program_of
+from jaxnet.core.hardware import Program, program_of
+from jaxnet.studies.assays import Hebb
+from jaxnet.studies.capacity import overlaps_together
 
 KEY = jax.random.key(0)
 EULER = {"solver": diffrax.Euler()}

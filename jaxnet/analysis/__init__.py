@@ -1,1 +1,1 @@
-"""Bumps, fixed points, spectra, manifolds, null vectors and drift."""
+"""Fixed points, spectra and null vectors, and the linearisation that they share."""

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.linearisation import flat_field, in_float64
-from jaxnet.dynamics.tracing import is_transformed
-from jaxnet.errors import InputError, SolveError
-from jaxnet.results import Result
+from jaxnet.analysis.field import flat_field
+from jaxnet.core.errors import InputError, SolveError
+from jaxnet.core.precision import epsilon, in_float64
+from jaxnet.core.results import Result
+from jaxnet.core.tracing import is_transformed
 
 
 class FixedPoints(Result):
@@ -52,7 +52,7 @@ def fixed_points(net: Any, guesses: PyTree, *, throw: bool = True) -> FixedPoint
     """
     # These need SciPy, which is slow to import.
     from jaxnet.analysis.root_search import RootSearch
-    from jaxnet.analysis.stability import NAMES
+    from jaxnet.numerics.stability import NAMES
 
     if is_transformed():
         raise InputError("`fixed_points` finds a varying number of points: call it outside `jit`.")

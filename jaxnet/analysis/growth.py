@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxnet.analysis.arnoldi import Mode, rightmost
-from jaxnet.analysis.batches import in_chunks
-from jaxnet.analysis.leading import leading_spectrum
-from jaxnet.analysis.linearisation import FlatField, dense_jacobian, host_jacobian
-from jaxnet.analysis.stability import (
+from jaxnet.analysis.field import FlatField, dense_jacobian, host_jacobian
+from jaxnet.core.chunks import in_chunks
+from jaxnet.numerics.arnoldi import Mode, rightmost
+from jaxnet.numerics.leading import leading_spectrum
+from jaxnet.numerics.stability import (
     MARGINAL,
     Rounding,
     classify,

@@ -1,163 +1,284 @@
-"""Any network as a vector field on rows of numbers, and its Jacobian."""
+"""The matrix `A` of a linear or linearised network, and the decompositions that analyses share.
 
-import math
-from functools import partial
+All of it is computed on the host in float64, because JAX has no Schur form on a GPU and
+non-normal problems lose digits. What counts as zero still follows the working precision.
+"""
+
+from functools import cached_property
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+import scipy.linalg
+import scipy.sparse
+from numpy.typing import NDArray
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.spatial import KDTree
 
-from jaxnet.analysis.krylov import Operator, epsilon
-from jaxnet.dynamics.staleness import drop_stale_programs
-from jaxnet.dynamics.stiffness import fastest_rate
-from jaxnet.dynamics.system import as_states, flatten_batch
-from jaxnet.errors import InputError, SolveError
-from jaxnet.limits import require_memory
-from jaxnet.weights.prepared import prepared
-from jaxnet.weights.products import accurate_products
+from jaxnet.analysis.field import flat_field, host_jacobian, velocities
+from jaxnet.core.checks import is_concrete
+from jaxnet.core.errors import InputError, SolveError, TooLargeError
+from jaxnet.core.limits import require_memory
+from jaxnet.core.precision import epsilon, in_float64
+from jaxnet.networks.linear import is_linear
+from jaxnet.networks.rate import RateNetwork
+from jaxnet.numerics.eigenvalues import largest_block, loops_of, rightmost_first
+from jaxnet.numerics.lanczos import largest_eigenvalue, random_start
+from jaxnet.numerics.leading import (
+    DENSE_SIZE,
+    LARGEST_DECOMPOSED,
+    Leading,
+    checked_modes,
+    leading_modes,
+    require_decomposable,
+    slowest_by_decay,
+    typical_rate,
+)
+from jaxnet.numerics.stability import MARGINAL, NAMES, Rounding, Spectrum, classify, whole_spectrum
+from jaxnet.weights.base import AbstractWeights
+from jaxnet.weights.matrices import Dense, Diagonal
+from jaxnet.weights.sparse import Sparse
+
+Complexes = NDArray[np.complex128]
 
 
-class FlatField(eqx.Module):
-    """A network's vector field on rows, (B, size), each of which holds one whole state."""
+class LinearSystem:
+    """`d(state)/dt = A state`. Each decomposition is computed once, when first needed."""
 
-    net: Any
-    structure: Any = eqx.field(static=True)
-    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    def __init__(self, net: Any, state: Any) -> None:
+        linear = is_linear(net)
+        self.net, self.state = (
+            net,
+            np.zeros(net.size) if linear else flat_field("state", net, state)[1],
+        )
+        self.epsilon = max(epsilon(), 1e-14)  # a decomposition's own rounding is the least
+        self._found: Leading | None = None
+
+        weights = entries_of(net.weights) if linear else None
+        if weights is None:
+            jacobian, unrest = _jacobian(net, self.state)
+            self._source: Any = jacobian
+        else:
+            rates = scipy.sparse.diags_array(np.ones(net.size) / np.asarray(net.tau, float))
+            self._source = rates @ (weights - scipy.sparse.eye_array(net.size))
+            unrest = 0.0
+        self.size: int = self._source.shape[0]
+        self.large = self.size > DENSE_SIZE
+        rounding = rounding_of(net, self.size, epsilon())
+        # The zero mode of a bump is only as exact as the bump.
+        looseness = 0.0 if linear else min(30 * unrest, 200 * self.epsilon)
+        self._rounding = rounding._replace(share=max(rounding.share, looseness))
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        remedy = "`modes(k=)`, `transient_gain` and `numerical_abscissa` need no dense matrix."
+        require_memory(100 * self.size**2, f"Decomposing {self.size:,} neurons", remedy, host=True)
+        if self.size > LARGEST_DECOMPOSED:
+            raise TooLargeError(f"The limit for this is {LARGEST_DECOMPOSED:,} neurons. {remedy}")
+        if isinstance(self._source, LinearOperator):
+            return np.ascontiguousarray(self._source @ np.eye(self.size))
+        return self._source.toarray() if scipy.sparse.issparse(self._source) else self._source
 
     @property
-    def size(self) -> int:
-        return sum(map(math.prod, self.shapes))
+    def operator(self) -> Any:
+        """`A` in the form that is cheapest to exponentiate: an array only if it is small."""
+        if self.large and isinstance(self._source, np.ndarray):
+            return aslinearoperator(self._source)
+        return self._source if self.large else self.matrix
 
-    def __call__(self, rows: Array, input: Any = 0.0) -> Array:
-        def one(row: Array) -> Array:
-            with accurate_products():
-                change = self.net.vector_field(self.unpack(row), input)
-            return self.pack(change, "what `vector_field` returns")[0].astype(row.dtype)
+    @cached_property
+    def real_schur(self) -> tuple[np.ndarray, np.ndarray]:
+        """Real (T, U), with a 2 x 2 block on the diagonal of T for each complex pair."""
+        return scipy.linalg.schur(self.matrix)[:2]
 
-        return jax.vmap(one)(rows)
+    @cached_property
+    def schur(self) -> tuple[Complexes, Complexes]:
+        """Complex (T, U), with `A = U T U*`."""
+        real, basis = self.real_schur
+        triangle, basis = scipy.linalg.rsf2csf(real, basis)
+        # Keep the two eigenvalues of a pair exactly conjugate, so that they sort together.
+        pairs = np.flatnonzero(triangle.diagonal().imag * np.append(real.diagonal(-1), 0))
+        triangle[pairs + 1, pairs + 1] = triangle[pairs, pairs].conj()
+        return np.ascontiguousarray(triangle), basis
 
-    def ready(self, trials: int) -> "FlatField":
-        """The same field with its weights set up for a loop. Call it inside `jit`."""
-        return self.of(prepared(self.net, trials))
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The places on the Schur diagonal, by falling real part."""
+        return rightmost_first(self.schur[0].diagonal())
 
-    def of(self, net: Any) -> "FlatField":
-        """The field of another network with the same states."""
-        return FlatField(net, self.structure, self.shapes)
+    @property
+    def eigenvalues(self) -> Complexes:
+        return self.slowest(self.size)
 
-    def batch(self, states: PyTree) -> tuple[int, ...]:
-        batches = [part.shape[:-1] for part in jax.tree.leaves(states)]
+    def is_iterative(self, count: int) -> bool:
+        """Whether so few modes are best found without the Schur form."""
+        return self.large and 20 * count < self.size and "schur" not in vars(self)
+
+    def leading(self, count: int) -> Spectrum:
+        """At least the `count` rightmost eigenvalues, with their margins."""
+        if self.is_iterative(count) and "_spectrum" not in vars(self) and not self._splits:
+            try:
+                if self._found is None or len(self._found.spectrum.values) < count:
+                    self._found = checked_modes(
+                        self._loops, count, self._rounding, slowest_by_decay
+                    )
+                return self._found.spectrum
+            except SolveError as error:
+                self._found = None
+                require_decomposable(self.size, error)
+        return self._spectrum
+
+    def slowest(self, count: int) -> Complexes:
+        """The `count` eigenvalues with the largest real parts, in the order of their vectors."""
+        if not self.is_iterative(count) and self.schur_resolves(count):
+            return self.schur[0].diagonal()[self.order[:count]]
+        return self.leading(count).values[:count]
+
+    def schur_resolves(self, count: int) -> bool:
+        """Whether the Schur form, which can't be balanced, has the slowest eigenvalues right."""
+        values = self.schur[0].diagonal()[self.order[:count]]
+        errors = np.abs(values - _nearest(self._spectrum, values).values)
+        return bool(errors.max() <= 1e-6 * np.abs(self._spectrum.values).max())
+
+    def slowest_vectors(self, count: int, *, left: bool = False) -> np.ndarray | None:
+        """Unit eigenvectors (N, K) by iteration, or None if the modes coincide."""
+        values = self.slowest(count)
+        if self._found is not None and self._loops is self._source and not left:
+            vectors = self._found.vectors[:, :count]
+        elif self._loops is not self._source and np.any(np.abs(np.diff(values)) <= self.tolerance):
+            return None  # equal modes that drive one another, as in a chain
+        elif (vectors := self._searched_vectors(values, left)) is None:
+            return None
+        return vectors if np.linalg.svdvals(vectors)[-1] > 1e-3 else None
+
+    def _searched_vectors(self, values: Complexes, left: bool) -> np.ndarray | None:
+        """For known eigenvalues. If a search misses them, the Schur form takes over."""
+        source = self._source.T if left else self._source
         try:
-            return np.broadcast_shapes(*batches)
-        except ValueError:
-            raise InputError(f"A state's batch axes, {batches}, must broadcast together.") from None
+            found, vectors = leading_modes(source, len(values), slowest_by_decay)
+        except SolveError as error:
+            require_decomposable(self.size, error)
+        else:
+            if np.abs(found - values).max() <= 1e-4 * typical_rate(source):
+                return vectors
+        if self.size <= LARGEST_DECOMPOSED:
+            _ = self.schur
+        return None
 
-    def pack(self, states: PyTree, name: str = "`states`") -> Array:
-        """States with any batch axes, as rows."""
-        parts, structure = jax.tree.flatten(states)
-        shapes = tuple(jnp.shape(part)[-1:] for part in parts)
-        if (structure, shapes) != (self.structure, self.shapes):
-            wanted = jax.tree.unflatten(self.structure, self.shapes)
-            given = jax.tree.map(jnp.shape, states)
-            raise InputError(f"The shape of {name} must end in {wanted}, but is {given}.")
-        batch = self.batch(states)
-        return jnp.column_stack([flatten_batch(part, batch) for part in parts])
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return whole_spectrum(self._source if self._splits else self.matrix, self._rounding)
 
-    def unpack(self, rows: Any) -> PyTree:
-        """The states in `rows`, (..., size)."""
-        edges = np.cumsum([0, *map(math.prod, self.shapes)])
-        parts = [
-            rows[..., start:stop].reshape(rows.shape[:-1] + shape)
-            for start, stop, shape in zip(edges, edges[1:], self.shapes, strict=False)
-        ]
-        return jax.tree.unflatten(self.structure, parts)
+    @cached_property
+    def _splits(self) -> bool:
+        """Whether `A` is sparse, with loops that are each small enough to decompose."""
+        return scipy.sparse.issparse(self._source) and largest_block(self._source) <= DENSE_SIZE
 
-    def linearised(self, rows: Array) -> tuple[Array, Operator, Operator]:
-        """The velocity at each row, and products with the Jacobian there and with its transpose."""
-        velocity, jacobian = jax.linearize(self, rows)
-        transpose = jax.linear_transpose(jacobian, rows)
-        return velocity, jacobian, lambda vectors: transpose(vectors)[0]
+    @cached_property
+    def _loops(self) -> Any:
+        """`A` without the connections that are on no loop, which has the same eigenvalues."""
+        return loops_of(self._source) if scipy.sparse.issparse(self._source) else self._source
 
-    def rate(self, rows: Array) -> Array:
-        """Roughly the fastest rate of change near `rows`: the unit for tolerances."""
-        rate = jax.lax.stop_gradient(fastest_rate(self, rows)[0])
-        return jnp.where(rate > 0, rate, 1)
+    @cached_property
+    def steepest_growth(self) -> tuple[float, np.ndarray]:
+        """The numerical abscissa, and the state whose length grows at that rate."""
+        if self.large:
+            forward, backward = self._source, self._source.T
+            start = random_start(self.size)
+            (rate,), state = largest_eigenvalue(lambda x: forward @ x + backward @ x, start, 1e-4)
+        else:
+            symmetric, top = self.matrix + self.matrix.T, [self.size - 1] * 2
+            (rate,), state = scipy.linalg.eigh(symmetric, subset_by_index=top)
+        return float(rate) / 2, state.ravel()
+
+    @property
+    def amplifies(self) -> bool:
+        """Whether the length of any state can grow."""
+        return self.steepest_growth[0] > self.tolerance
+
+    @cached_property
+    def tolerance(self) -> float:
+        """Rates that differ by less than this are equal to rounding."""
+        rate = typical_rate(self._source) if self.large else np.abs(self._spectrum.values).max()
+        share = max(self._rounding.share, 1e-9 * self.large)
+        return share * max(self._rounding.leak.max(), rate)
+
+    @cached_property
+    def stability(self) -> str:
+        return str(NAMES[self.leading(1).verdict])
+
+    def time_constants(self, eigenvalues: Complexes) -> np.ndarray:
+        margins = _nearest(self.leading(len(eigenvalues)), eigenvalues).margins
+        persists = classify(eigenvalues.real, margins) == MARGINAL
+        with np.errstate(divide="ignore"):
+            return 1 / np.where(persists, 0, -eigenvalues.real)
+
+    def resonates(self, shifts: Complexes) -> bool:
+        """Whether any of these is an eigenvalue, to rounding."""
+        values, margins = _nearest(self._spectrum, shifts)
+        return bool(np.any(np.abs(values - shifts) <= margins))
+
+    def require_stable(self, what: str, remedy: str = "") -> None:
+        if self.stability != "stable":
+            cause = f"is unstable (a mode grows at rate {self.leading(1).values[0].real:.4g})"
+            if self.stability == "marginal":
+                cause = "is marginal (to within rounding, a mode never decays)"
+            remedy = remedy or "`jn.rescale(weights, 0.9)` makes a linear network stable."
+            raise SolveError(f"The network {cause}, so it has no {what}. {remedy}")
 
 
-def flat_field(name: str, net: Any, states: PyTree) -> tuple[FlatField, PyTree]:
-    """The field of `net` for states like `states`, and those states, checked."""
-    states = as_states(name, net, states)
-    drop_stale_programs(net, states)
-    parts, structure = jax.tree.flatten(states)
-    field = FlatField(net, structure, tuple(part.shape[-1:] for part in parts))
-    if not math.prod(field.batch(states)) * field.size:
-        raise InputError(f"`{name}` is empty: its shape is {jax.tree.map(jnp.shape, states)}.")
-    return field, states
+def linearize(net: Any, state: Any = None) -> LinearSystem:
+    """The linear system of `net` at `state`. A linear network needs no state."""
+    if isinstance(net, LinearSystem):
+        return net
+    if not hasattr(net, "vector_field"):
+        raise InputError("`net` must be a network. Wrap a matrix with `jn.linear_network(W)`.")
+    if not is_concrete(net, state):
+        raise InputError(
+            "Linear analysis runs in SciPy, so call it outside `jit`, `vmap` and `grad`. "
+            "For gradients, use `exact_solution` or `spectrum`."
+        )
+    if state is None and not is_linear(net):
+        raise InputError("This network is not linear, so pass the `state` to linearise it at.")
+    return LinearSystem(net, state)
 
 
-def require_dense(field: FlatField, remedy: str) -> None:
-    require_memory(
-        6 * field.size**2 * jnp.result_type(float).itemsize,
-        f"The whole Jacobian of {field.size:,} variables",
-        remedy,
-    )
+def entries_of(weights: AbstractWeights) -> Any:
+    """The float64 array or SciPy matrix, for weights that store their entries; otherwise None."""
+    if isinstance(weights, Dense):
+        return np.asarray(weights.matrix, float)
+    if isinstance(weights, Diagonal):
+        return scipy.sparse.diags_array(np.asarray(weights.values, float), format="csr")
+    if isinstance(weights, Sparse):
+        places = np.asarray(weights.rows), np.asarray(weights.columns)
+        return scipy.sparse.csr_array((np.asarray(weights.values, float), places), weights.shape)
+    return None
 
 
-def host_jacobian(field: FlatField, row: Any) -> Any:
-    """The Jacobian at one state, as a SciPy `LinearOperator` in float64."""
-    from scipy.sparse import linalg  # slow to import
+def _nearest(spectrum: Spectrum, points: Complexes) -> Spectrum:
+    """The eigenvalue that is nearest each of `points`."""
+    known, asked = (np.column_stack([z.real, z.imag]) for z in (spectrum.values, points))
+    index = KDTree(known).query(asked)[1]
+    return Spectrum(spectrum.values[index], spectrum.margins[index])
 
+
+def _jacobian(net: Any, state: Any) -> tuple[LinearOperator, float]:
+    """The Jacobian, and how far `state` is from rest, as a share of its length."""
     with jax.enable_x64(True):
-        field, row = in_float64((field, row))
-
-    def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
-        with jax.enable_x64(True):
-            vectors = jnp.asarray(columns.reshape(field.size, -1).T, float)
-            images = np.array(jacobian_products(field, row, vectors, transpose))
-        if not np.isfinite(images).all() and np.abs(columns).max() < 1e100:
-            raise SolveError("The Jacobian is not finite at this state.")
-        return images.T.reshape(columns.shape)
-
-    operator: Any = linalg.LinearOperator
-    transposed = partial(product, transpose=True)
-    return operator(2 * (field.size,), product, transposed, product, float, transposed)
+        field, state = flat_field("state", in_float64(net), state)
+        if field.batch(state):
+            raise InputError(f"`state` must be one state, not a batch of {field.batch(state)}.")
+        rows = np.asarray(field.pack(state))
+        jacobian, speed = host_jacobian(field, rows[0]), np.linalg.norm(velocities(field, rows))
+    return jacobian, float(speed / (typical_rate(jacobian) * np.linalg.norm(rows) or 1))
 
 
-def in_float64(tree: Any) -> Any:
-    """`tree` with its real arrays widened. Call it with float64 enabled."""
-
-    def widened(leaf: Any) -> Any:
-        is_real = eqx.is_inexact_array(leaf) and not jnp.iscomplexobj(leaf)
-        return jax.device_put(np.asarray(leaf, np.float64)) if is_real else leaf
-
-    return jax.tree.map(widened, tree)
+def share_of(net: Any, epsilon: float) -> float:
+    """The relative error of a Jacobian's entries, if the network's numbers have `epsilon`."""
+    # A lattice of smooth neurons pins a bump by up to 1e-6, and that still counts as a continuum.
+    return max(16 * epsilon, 2e-13 if is_linear(net) else 1e-6)
 
 
-@eqx.filter_jit
-def dense_jacobian(field: FlatField, row: Array) -> Array:
-    """`J[i, j] = d velocity[i] / d row[j]` at one state, (size,)."""
-    return jacobian_products(field, row, jnp.eye(field.size)).T
-
-
-@eqx.filter_jit
-def jacobian_products(field: FlatField, row: Array, vectors: Any, transpose: bool = False) -> Array:
-    """`J v`, or `J^T v`, at one state, (size,), for each row `v` of `vectors`, (m, size)."""
-    _, forward, backward = field.linearised(row[None])
-    return jax.vmap(backward if transpose else forward)(vectors[:, None])[:, 0]
-
-
-@eqx.filter_jit
-def velocities(field: FlatField, rows: Any) -> Array:
-    return field(rows)
-
-
-@eqx.filter_jit
-def rate_near(field: FlatField, rows: Any) -> Array:
-    return field.rate(rows)
-
-
-def marginal_rate(fastest: Any) -> Any:
-    """The least gap that a search in the working precision can tell from zero."""
-    return max(1e-6, 200 * epsilon()) * fastest
+def rounding_of(net: Any, size: int, epsilon: float) -> Rounding:
+    leak = 1 / np.asarray(net.tau, float) if isinstance(net, RateNetwork) else np.zeros(1)
+    return Rounding(share_of(net, epsilon), np.broadcast_to(leak, size))

@@ -9,17 +9,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.arnoldi import rightmost
-from jaxnet.analysis.krylov import Operator, combine, dot, epsilon, gmres, norm, solve, unit
-from jaxnet.analysis.linearisation import FlatField, flat_field, marginal_rate
-from jaxnet.analysis.pinning import bordered, dual, pinned
-from jaxnet.checks import as_count, fail_if
-from jaxnet.dynamics.tracing import without_gradient
-from jaxnet.errors import InputError
-from jaxnet.hardware import launch
-from jaxnet.limits import require_memory
+from jaxnet.analysis.field import FlatField, flat_field, marginal_rate
+from jaxnet.core.checks import as_count, fail_if
+from jaxnet.core.errors import InputError
+from jaxnet.core.hardware import launch
+from jaxnet.core.limits import require_memory
+from jaxnet.core.precision import epsilon
+from jaxnet.core.tracing import without_gradient
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.rate import RateNetwork
+from jaxnet.numerics.arnoldi import rightmost
+from jaxnet.numerics.deflation import bordered, dual, pinned
+from jaxnet.numerics.gmres import gmres, solve
+from jaxnet.numerics.rows import Operator, combine, dot, norm, unit
 
 # A mode counts as slow if its rate is below this share of the next one's.
 SLOWNESS = 0.3

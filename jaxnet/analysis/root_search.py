@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.analysis.batches import in_chunks
+from jaxnet.analysis.field import FlatField, run_on
 from jaxnet.analysis.growth import Growth, growth_at
-from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.linearisation import FlatField
-from jaxnet.analysis.newton import CAREFUL, DAMPED, DOGLEG, PLAIN, SMALL_SIZE, Found, newton
-from jaxnet.analysis.pinning import run_on
-from jaxnet.analysis.stability import MARGINAL, rounding_of
-from jaxnet.hardware import on_cpu
+from jaxnet.analysis.linearisation import rounding_of
+from jaxnet.core.chunks import in_chunks
+from jaxnet.core.hardware import on_cpu
+from jaxnet.core.precision import epsilon
+from jaxnet.numerics.newton import CAREFUL, DAMPED, DOGLEG, EXACT_SIZE, PLAIN, Roots, newton
+from jaxnet.numerics.stability import MARGINAL
 
 _CAREFUL_ITERATIONS, _BOLD_ITERATIONS = 250, 50
 # Far enough out, rounding swallows any velocity, and a runaway looks like rest.
@@ -27,13 +27,13 @@ class RootSearch:
         # Without a share of the guess's size, a search would chase the origin down to underflow.
         self._least = 0.01 * np.sqrt(np.mean(guesses**2, axis=1, keepdims=True))
         # Later stages have few rows, and a CPU would pay for padding them to the whole batch.
-        self._like = guesses[:16] if on_cpu() and field.size > SMALL_SIZE else guesses
+        self._like = guesses[:16] if on_cpu() and field.size > EXACT_SIZE else guesses
         self.states, self._radii = np.zeros((2, 0, field.size))
         self.residual, self.growth, self.verdict = np.zeros(0), np.zeros(0), np.zeros(0, int)
 
     def run(self) -> np.ndarray:
         """(guesses, methods): the point that each method reached, or -1. Their saddles differ."""
-        reached, is_small = np.full((len(self._guesses), 4), -1), self._field.size <= SMALL_SIZE
+        reached, is_small = np.full((len(self._guesses), 4), -1), self._field.size <= EXACT_SIZE
         careful = self._carefully()
         reached[:, CAREFUL] = self._add(careful, self._least)
         is_open = is_small | ~self._is_marginal(reached[:, CAREFUL])
@@ -54,7 +54,7 @@ class RootSearch:
     def _is_marginal(self, points: np.ndarray) -> np.ndarray:
         return np.isin(points, np.flatnonzero(self.verdict == MARGINAL))
 
-    def _carefully(self) -> Found:
+    def _carefully(self) -> Roots:
         """Where Newton's method gets stuck, the network's own dynamics carry the guess on."""
         found = self._newton(self._guesses, self._least, CAREFUL, self._precision)
         wandering, horizon = self._guesses.copy(), _HORIZON * found.extent
@@ -73,7 +73,7 @@ class RootSearch:
             found.converged[stuck] &= found.scale[stuck] * epsilon() < horizon[stuck]
         return found
 
-    def _add(self, found: Found, least: np.ndarray) -> np.ndarray:
+    def _add(self, found: Roots, least: np.ndarray) -> np.ndarray:
         """Keep the points that are new, and return the index of each result's point, or -1."""
         known = len(self.states)
         rough = self._leaders(found, found.converged)
@@ -93,14 +93,14 @@ class RootSearch:
         leader = np.where(rough < known, rough, exact[np.maximum(rough - known, 0)])
         return np.where(leader < known, leader, known + np.searchsorted(new, leader - known))
 
-    def _leaders(self, found: Found, usable: np.ndarray) -> np.ndarray:
+    def _leaders(self, found: Roots, usable: np.ndarray) -> np.ndarray:
         """The first copy of each result, among the known points and then the results."""
         known = len(self.states)
         states = np.concatenate([self.states, found.states])
         radii = np.concatenate([self._radii, self._closeness(found)])
         return _first_copies(states, radii, np.r_[np.ones(known, bool), usable])[known:]
 
-    def _closeness(self, found: Found) -> np.ndarray:
+    def _closeness(self, found: Roots) -> np.ndarray:
         """How far each variable may differ in a copy: on its own scale, since units can differ."""
         # Even float64 leaves the copies of a multiple root 1e-5 apart.
         typical = np.sqrt(np.mean(self._guesses**2, axis=0))
@@ -108,7 +108,7 @@ class RootSearch:
         least = 1e-5 * typical + 1e-10 * found.scale[:, None]
         return self._precision**0.5 * np.abs(found.states) + least
 
-    def _polish(self, found: Found, chosen: np.ndarray, least: np.ndarray) -> None:
+    def _polish(self, found: Roots, chosen: np.ndarray, least: np.ndarray) -> None:
         """Take the `chosen` points on to float64's rounding, where copies of one point meet."""
         if not chosen.size or self._precision == epsilon():
             return
@@ -127,7 +127,7 @@ class RootSearch:
 
     def _newton(
         self, starts: np.ndarray, least: np.ndarray, method: int, precision: Any, most: int = 0
-    ) -> Found:
+    ) -> Roots:
         most = most or (_CAREFUL_ITERATIONS if method == CAREFUL else _BOLD_ITERATIONS)
         options = {"method": np.array(method), "iterations": np.array(most)}
         rows = starts, least, np.broadcast_to(precision, least.shape)

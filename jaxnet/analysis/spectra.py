@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.linearisation import (
+from jaxnet.analysis.field import (
     FlatField,
     dense_jacobian,
     flat_field,
     host_jacobian,
     require_dense,
 )
-from jaxnet.checks import as_count, fail_if
-from jaxnet.dynamics.tracing import is_transformed
-from jaxnet.errors import InputError
+from jaxnet.core.checks import as_count, fail_if
+from jaxnet.core.errors import InputError
+from jaxnet.core.precision import epsilon
+from jaxnet.core.tracing import is_transformed
 from jaxnet.networks.linear import is_linear
 
 
@@ -58,10 +58,9 @@ def spectrum(net: Any, state: PyTree, k: int | None = None) -> Array:
 
 def _host_spectrum(field: FlatField, row: Array, count: int) -> np.ndarray:
     # These need SciPy, which is slow to import.
-    from jaxnet.analysis.eigenvalues import eigenvalues
-    from jaxnet.analysis.leading import DENSE_SIZE, SMALL_SIZE, leading_spectrum
-    from jaxnet.analysis.linear.system import linearize
-    from jaxnet.analysis.stability import rounding_of
+    from jaxnet.analysis.linearisation import linearize, rounding_of
+    from jaxnet.numerics.eigenvalues import eigenvalues
+    from jaxnet.numerics.leading import DENSE_SIZE, SMALL_SIZE, leading_spectrum
 
     if field.size <= max(SMALL_SIZE, 8 * count):
         return eigenvalues(host_jacobian(field, row) @ np.eye(field.size))[:count]

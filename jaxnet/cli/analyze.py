@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxnet.cli import common, file_options
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,8 +42,8 @@ def analyze(
     import jax
 
     import jaxnet as jn
-    from jaxnet.checks import as_number
-    from jaxnet.experiments.datasets import with_provenance
+    from jaxnet.core.checks import as_number
+    from jaxnet.sweeps.datasets import with_provenance
 
     reading = {"rows": rows, "name": name, "where": where, "inhibitory": inhibitory}
     reading |= {"columns": columns, "missing": missing, "match_case": match_case}

@@ -22,7 +22,7 @@ from jaxnet.cli.common import (
     save_results,
 )
 from jaxnet.cli.file_options import Decimal, Encoding, LabelColumn, Name, Shape, read_patterns
-from jaxnet.errors import InputError, SolveError
+from jaxnet.core.errors import InputError, SolveError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -262,7 +262,7 @@ def _folders(
     Otherwise runs that differ only in `extendable` options share cells, but not results.
     """
     if "patterns" in options:
-        from jaxnet.experiments.fingerprints import fingerprint
+        from jaxnet.sweeps.fingerprints import fingerprint
 
         options = options | {"patterns": fingerprint(options["patterns"])}
     fixed = {key: value for key, value in options.items() if key not in extendable}

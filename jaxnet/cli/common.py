@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,7 +46,7 @@ ProcessId = Annotated[
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Join other processes, if asked to."""
     if coordinator is not None and processes is not None and process_id is not None:
-        from jaxnet.experiments.processes import join_processes
+        from jaxnet.sweeps.processes import join_processes
 
         join_processes(coordinator, processes, process_id)
     elif (coordinator, processes, process_id) != (None, None, None):
@@ -81,7 +81,7 @@ def announce_device() -> None:
     import jax
 
     from jaxnet.cli.gpu_advice import gpu_advice
-    from jaxnet.experiments.datasets import device_name
+    from jaxnet.sweeps.datasets import device_name
 
     note(f"Running on {device_name()}.")
     if jax.default_backend() == "cpu" and (advice := gpu_advice()):
@@ -126,8 +126,8 @@ def save_results(
 
     `companions` are the files that the command writes next. They move aside with an earlier result.
     """
-    from jaxnet.experiments.datasets import save_dataset
     from jaxnet.files.atomic import write_atomically
+    from jaxnet.sweeps.datasets import save_dataset
 
     save_dataset(folder / f"{name}.nc", data, companions)
     note(f"Wrote {folder / name}.nc")

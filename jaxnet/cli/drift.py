@@ -15,7 +15,7 @@ from jaxnet.cli.common import (
     print_table,
     save_results,
 )
-from jaxnet.errors import InputError, SolveError
+from jaxnet.core.errors import InputError, SolveError
 
 if TYPE_CHECKING:
     import xarray as xr

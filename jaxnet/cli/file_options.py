@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxnet.cli.common import parse_list
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxnet.files.weights import LoadedWeights
+    from jaxnet.files.weight_files import LoadedWeights
 
 
 def _option(name: str, metavar: str, text: str) -> Any:
@@ -60,7 +60,7 @@ def read_weights(
     **options: Any,
 ) -> "LoadedWeights":
     """`load_weights`, from the options as they were typed, and with errors in the same terms."""
-    from jaxnet.files.weights import load_weights
+    from jaxnet.files.weight_files import load_weights
 
     if where:
         options["where"] = _conditions(where)
@@ -75,7 +75,7 @@ def read_patterns(
     path: Path, *, label_column: str | None, shape: str | None, **options: Any
 ) -> Any:
     """`load_patterns`, in the same way."""
-    from jaxnet.files.patterns import load_patterns
+    from jaxnet.files.pattern_files import load_patterns
 
     if label_column is not None:
         if not re.fullmatch(r"-?\d+|false", label_column.lower()):

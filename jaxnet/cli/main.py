@@ -15,7 +15,7 @@ from jaxnet.cli.capacity import capacity
 from jaxnet.cli.drift import drift
 from jaxnet.cli.tune import tune
 from jaxnet.cli.validate import validate
-from jaxnet.errors import JaxnetError
+from jaxnet.core.errors import JaxnetError
 
 COMMANDS = (capacity, drift, tune, analyze, validate)
 INTERRUPTED = 130

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxnet.cli.common import Row
-from jaxnet.experiments.validation.cases import FALSE_ALARM
 from jaxnet.plot._validation import validation
+from jaxnet.validation.cases import FALSE_ALARM
 
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }

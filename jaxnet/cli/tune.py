@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-    from jaxnet.tuning.drift import Tuning
+    from jaxnet.tuning.tune_drift import Tuning
 
 
 def tune(
@@ -45,7 +45,7 @@ def tune(
     announce_device()
 
     import jaxnet as jn
-    from jaxnet.experiments.tuning import tune_noisy_ring
+    from jaxnet.studies.noisy_ring import tune_noisy_ring
 
     tuned, data = tune_noisy_ring(seed=seed, **settings)
     predicted = (data["theory_velocity"].values ** 2).mean() ** 0.5

@@ -41,8 +41,8 @@ def validate(
     folder = output_folder(out, "validate", names=sorted(names or ()), full=full, seed=seed)
 
     from jaxnet.cli.report import report
-    from jaxnet.experiments.validation import table
     from jaxnet.files.atomic import write_atomically
+    from jaxnet.validation import table
 
     table.chosen_cases(names or ())
     announce_device()

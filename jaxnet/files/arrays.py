@@ -8,7 +8,7 @@ from zipfile import ZipFile
 import numpy as np
 import scipy.sparse
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.files.reading import check_size, choose, refuse_unused
 
 

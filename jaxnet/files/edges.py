@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from jaxnet.errors import InputError
-from jaxnet.files.cells import identify
+from jaxnet.core.errors import InputError
+from jaxnet.files.labels import identify
 from jaxnet.files.reading import listed
 from jaxnet.files.tables import Body, Table, is_number, is_value, tidy
 

@@ -9,16 +9,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxnet.networks import gains, hopfield
+from jaxnet.memories import hopfield
+from jaxnet.memories.patterns import RandomPatterns
+from jaxnet.memories.polynomial import PolynomialMemory
+from jaxnet.memories.sparse_coding import SparseMemory
+from jaxnet.networks import gains
 from jaxnet.networks.conductance import ConductanceNetwork, ConductanceState, Leak
 from jaxnet.networks.ei_memory import EICouplings, EIGain, EIMemory
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.linear import Cascade
-from jaxnet.networks.patterns import RandomPatterns
-from jaxnet.networks.polynomial import PolynomialMemory
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.networks.sparse_coding import SparseMemory
-from jaxnet.tuning.cells import CellGain
+from jaxnet.tuning.cell_gains import CellGain
 from jaxnet.weights.base import Sum
 from jaxnet.weights.blocks import Blocks
 from jaxnet.weights.circulant import Circulant, Harmonics

@@ -13,11 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnet.checks import is_concrete
-from jaxnet.errors import InputError, JaxnetError
+from jaxnet.core.checks import is_concrete
+from jaxnet.core.errors import InputError, JaxnetError
+from jaxnet.core.limits import require_memory
 from jaxnet.files.atomic import clear_partial_files, write_atomically
 from jaxnet.files.model_names import BUILT_IN
-from jaxnet.limits import require_memory
 
 FORMAT = "jaxnet model"
 VERSION = 1

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from jaxnet.errors import InputError, JaxnetError, TooLargeError
-from jaxnet.limits import require_memory
+from jaxnet.core.errors import InputError, JaxnetError, TooLargeError
+from jaxnet.core.limits import require_memory
 
 MAX_BYTES = 2 * 2**30
 MAX_VALUES = 150_000_000

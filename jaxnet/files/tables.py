@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxnet.checks import check_choice
-from jaxnet.errors import InputError
+from jaxnet.core.checks import check_choice
+from jaxnet.core.errors import InputError
 from jaxnet.files import reading
 
 _OPENERS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

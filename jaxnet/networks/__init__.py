@@ -1,1 +1,1 @@
-"""What is simulated: rate networks, binary memories, and their builders."""
+"""The interface of a network, its coordinates, and the built-in rate models."""

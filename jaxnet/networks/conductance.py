@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import (
+from jaxnet.core.checks import (
     as_floats,
     as_positive,
     check_neurons,
@@ -15,7 +15,7 @@ from jaxnet.checks import (
     readable,
     refuse_if,
 )
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.networks.gains import Gain, as_gain
 from jaxnet.weights.base import AbstractWeights
 from jaxnet.weights.circulant import Circulant

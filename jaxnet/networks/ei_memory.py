@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxnet.checks import (
+from jaxnet.core.checks import (
     as_count,
     as_floats,
     as_key,
@@ -19,8 +19,8 @@ from jaxnet.checks import (
     readable,
     refuse_if,
 )
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.base import AbstractWeights
 from jaxnet.weights.blocks import Blocks

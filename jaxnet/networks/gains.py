@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_positive
-from jaxnet.errors import InputError
+from jaxnet.core.checks import as_positive
+from jaxnet.core.errors import InputError
 
 Gain = Callable[[Array], Array]
 

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_count, as_floats, check_neurons
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.checks import as_count, as_floats, check_neurons
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
+from jaxnet.core.precision import matmul
 from jaxnet.networks.gains import Gain
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.matrices import LowRank
-from jaxnet.weights.products import matmul
 
 # The nonlinear network is fitted to hold eye positions, plus any command, up to this size.
 FITTED_RANGE = 1.2

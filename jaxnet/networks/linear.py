@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxnet.checks import as_count, as_entries, as_floats, as_key, as_number, as_positive
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.checks import as_count, as_entries, as_floats, as_key, as_number, as_positive
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
+from jaxnet.core.precision import matmul
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.base import AbstractWeights
 from jaxnet.weights.matrices import Dense, as_weights
-from jaxnet.weights.products import matmul
 from jaxnet.weights.sparse import Sparse
 
 

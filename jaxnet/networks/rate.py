@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_floats, as_positive, check_choice, check_neurons, check_per_neuron
-from jaxnet.errors import InputError
+from jaxnet.core.checks import as_floats, as_positive, check_choice, check_neurons, check_per_neuron
+from jaxnet.core.errors import InputError
 from jaxnet.networks.gains import Gain, as_gain
-from jaxnet.weights.base import AbstractWeights, total
+from jaxnet.numerics.rows import total
+from jaxnet.weights.base import AbstractWeights
 from jaxnet.weights.matrices import as_weights
 
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from jaxnet.checks import as_count, as_floats, as_key
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.checks import as_count, as_floats, as_key
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.networks.rings import ring, ring_positions
 from jaxnet.weights.blocks import Blocks

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_count, as_floats, as_positive, is_concrete
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.checks import as_count, as_floats, as_positive, is_concrete
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
 from jaxnet.networks.gains import DivisiveNormalisation
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.circulant import Harmonics, cheapest_circulant

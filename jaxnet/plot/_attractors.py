@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.plot._style import THEORY, colour, labelled_axes, measured_points
 
 if TYPE_CHECKING:
     from jaxnet.analysis.fixed_points import FixedPoints
-    from jaxnet.analysis.manifolds import Manifold
-    from jaxnet.analysis.measured import Comparison
-    from jaxnet.dynamics.simulate import Run
+    from jaxnet.analysis.manifolds.manifold import Manifold
+    from jaxnet.analysis.manifolds.measured import Comparison
+    from jaxnet.simulation.simulate import Run
 
 _MOST_SHOWN = 512  # neurons; a screen can't show more
 _MARKS: dict[str, dict[str, Any]] = {

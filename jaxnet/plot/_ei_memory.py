@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.plot._style import THEORY, colour, labelled_axes
 from jaxnet.theory._ei_memory import EIFixedPoints, EIMeanField
 

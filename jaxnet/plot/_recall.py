@@ -8,8 +8,8 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from jaxnet.dynamics.recall import Recall
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
+from jaxnet.memories.recall import Recall
 from jaxnet.plot._style import colour, labelled_axes
 
 _NAMED_PATTERNS = 3

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.plot._style import colour, labelled_axes
 
 if TYPE_CHECKING:
-    from jaxnet.dynamics.simulate import Run
+    from jaxnet.simulation.simulate import Run
 
 
 def traces(run: "Run", ax: Axes | None = None, *, most: int = 24, ylabel: str = "activity") -> Axes:

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from jaxnet.plot._style import colour, labelled_axes
 
 if TYPE_CHECKING:
-    from jaxnet.tuning.drift import Tuning
     from jaxnet.tuning.fitting import Fit
+    from jaxnet.tuning.tune_drift import Tuning
 
 
 def losses(fitted: "Fit", ax: Axes | None = None) -> Axes:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.plot._style import THEORY, colour, labelled_axes, measured_points
 
 _FEW_POINTS = 5

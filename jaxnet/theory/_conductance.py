@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.integrate import solve_ivp
 from scipy.special import expit
 
-from jaxnet.errors import InputError, SolveError
+from jaxnet.core.errors import InputError, SolveError
 from jaxnet.theory._ei_memory import normal_grid, one_number
 from jaxnet.theory._numerics import Floats, together, within
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from jaxnet.errors import InputError, SolveError
+from jaxnet.core.errors import InputError, SolveError
 from jaxnet.theory._ei_memory import EIMeanField, normal_grid, one_number
 from jaxnet.theory._numerics import Floats
 

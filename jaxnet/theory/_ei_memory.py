@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.integrate import solve_ivp
 from scipy.special import expit
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.theory._numerics import Floats, density, peak, root, together, within
 
 # Stands for an infinite strength, which a root finder can't bracket with.

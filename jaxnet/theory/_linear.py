@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import exprel, gammaln, xlogy
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 
 
 def chain_response(n: int, weight: float, times: ArrayLike) -> np.ndarray:

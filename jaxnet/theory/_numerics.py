@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import elementwise
 from scipy.special import ndtr
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 
 Floats = NDArray[np.float64]
 

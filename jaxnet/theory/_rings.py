@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.theory._numerics import Floats, root, together, within
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import erf
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.theory._numerics import Floats, density, peak, root, together, within
 
 _TINY = 1e-12

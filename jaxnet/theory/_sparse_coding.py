@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.theory._numerics import Floats, density, tail, together, within
 
 

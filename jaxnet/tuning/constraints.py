@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxnet.checks import as_floats
-from jaxnet.errors import InputError
+from jaxnet.core.checks import as_floats
+from jaxnet.core.errors import InputError
 
 
 class Constraint:

@@ -14,11 +14,11 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxnet.checks import as_count, as_key, is_concrete
-from jaxnet.dynamics.tracing import Traced, trace
-from jaxnet.errors import InputError, SolveError
-from jaxnet.progress import progress_bar
-from jaxnet.results import Result
+from jaxnet.core.checks import as_count, as_key, is_concrete
+from jaxnet.core.errors import InputError, SolveError
+from jaxnet.core.progress import progress_bar
+from jaxnet.core.results import Result
+from jaxnet.core.tracing import Traced, trace
 from jaxnet.tuning.constraints import Constraint
 from jaxnet.tuning.parameters import annealed_adam, default_rates, trained_marks
 from jaxnet.tuning.projection import Projection, constrain

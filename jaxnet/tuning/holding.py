@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxnet.analysis.linearisation import in_float64
-from jaxnet.analysis.manifolds import Manifold
+from jaxnet.analysis.manifolds.manifold import Manifold
 from jaxnet.analysis.spectra import spectrum
-from jaxnet.dynamics.simulate import simulate
+from jaxnet.core.precision import in_float64
+from jaxnet.simulation.simulate import simulate
 from jaxnet.tuning.targets import joined, settling_time, spread, states_at, time_constant
 
 TRIALS = 31  # on each manifold; a prime, so that they fall at every phase of the training grid

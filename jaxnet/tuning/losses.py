@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxnet.analysis.manifolds import Manifold
-from jaxnet.checks import as_count, as_floats, as_key, as_number
-from jaxnet.dynamics.simulate import simulate
-from jaxnet.dynamics.stiffness import fastest_rate
-from jaxnet.errors import InputError
+from jaxnet.analysis.manifolds.manifold import Manifold
+from jaxnet.core.checks import as_count, as_floats, as_key, as_number
+from jaxnet.core.errors import InputError
+from jaxnet.numerics.power import fastest_rate
+from jaxnet.simulation.simulate import simulate
 from jaxnet.tuning.targets import (
     as_manifolds,
     joined,

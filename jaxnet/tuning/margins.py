@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxnet.checks import as_floats, as_positive, check_neurons, is_concrete, refuse_if
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
-from jaxnet.networks.memory import check_pattern_shape
-from jaxnet.networks.patterns import as_spins
+from jaxnet.core.checks import as_floats, as_positive, check_neurons, is_concrete, refuse_if
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
+from jaxnet.core.precision import matmul
+from jaxnet.memories.base import check_pattern_shape
+from jaxnet.memories.patterns import as_spins
 from jaxnet.weights.matrices import as_weights
-from jaxnet.weights.products import matmul
 
 _SOFTNESS = 0.002  # keeps the optimum finite where a neuron can't store every pattern
 _GAP = 0.002  # how far below its best possible margin a neuron may be left

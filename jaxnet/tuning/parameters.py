@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.weights.circulant import Circulant, Harmonics
 from jaxnet.weights.matrices import Dense
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
 from jaxnet.tuning.constraints import (
     Constraint,
     Symmetric,

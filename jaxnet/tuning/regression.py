@@ -19,7 +19,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxnet.limits import require_memory
+from jaxnet.core.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.tuning.constraints import Constraint, permitted_signs
 from jaxnet.weights.base import AbstractWeights, terms_of

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxnet.analysis.linearisation import in_float64
-from jaxnet.analysis.manifolds import Manifold
+from jaxnet.analysis.manifolds.manifold import Manifold
+from jaxnet.core.precision import in_float64
+from jaxnet.core.progress import progress_bar
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.progress import progress_bar
 from jaxnet.tuning import regression
-from jaxnet.tuning.cells import Cells
+from jaxnet.tuning.cell_gains import Cells
 from jaxnet.tuning.constraints import Constraint, is_symmetric
 from jaxnet.tuning.fitting import Loss, fit
 from jaxnet.tuning.holding import Holding, judge

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.manifolds import Manifold
-from jaxnet.errors import InputError
+from jaxnet.analysis.manifolds.manifold import Manifold
+from jaxnet.core.errors import InputError
 from jaxnet.networks.rate import time_constants
 
 

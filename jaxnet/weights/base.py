@@ -1,9 +1,7 @@
 """What every weight structure can do, and sums of structures."""
 
 import abc
-import functools
-import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -11,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_floats, check_neurons
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.checks import as_floats, check_neurons
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
+from jaxnet.numerics.rows import total
 
 Product = Callable[[Array], Array]
 ONCE = 0
@@ -149,10 +148,6 @@ class Sum(AbstractWeights):
 
 def terms_of(weights: AbstractWeights) -> tuple[AbstractWeights, ...]:
     return weights.terms if isinstance(weights, Sum) else (weights,)
-
-
-def total(arrays: Iterable[Array]) -> Array:
-    return functools.reduce(operator.add, arrays)
 
 
 def is_weights(value: Any) -> bool:

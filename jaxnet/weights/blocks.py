@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxnet.errors import InputError
-from jaxnet.weights.base import AbstractWeights, Product, total
+from jaxnet.core.errors import InputError
+from jaxnet.numerics.rows import total
+from jaxnet.weights.base import AbstractWeights, Product
 from jaxnet.weights.matrices import LowRank, as_weights
 
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_count, as_entries, is_concrete
-from jaxnet.errors import InputError
+from jaxnet.core.checks import as_count, as_entries, is_concrete
+from jaxnet.core.errors import InputError
+from jaxnet.core.precision import matmul
 from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.products import matmul, thin_product
+from jaxnet.weights.products import thin_product
 
 # A series takes one of a few lengths, so that a new kernel seldom recompiles. Beyond the longest,
 # an FFT is cheaper than two thin products.

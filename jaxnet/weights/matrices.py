@@ -5,10 +5,11 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.checks import as_entries
-from jaxnet.errors import InputError
+from jaxnet.core.checks import as_entries
+from jaxnet.core.errors import InputError
+from jaxnet.core.precision import matmul
 from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.products import dense_product, matmul, thin_product
+from jaxnet.weights.products import dense_product, thin_product
 from jaxnet.weights.sparse import Sparse
 
 

@@ -1,36 +1,19 @@
-"""Matrix products that are accurate on every device. A GPU's default keeps only three digits."""
-
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+"""Products of weights with rates, each in the form that is fastest on its device."""
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
-from jaxnet.hardware import on_cpu, on_gpu
-from jaxnet.weights.base import Product, total
+from jaxnet.core.hardware import on_cpu, on_gpu
+from jaxnet.core.precision import full_precision, matmul
+from jaxnet.numerics.rows import total
+from jaxnet.weights.base import Product
 
 # float16 has 11 significant bits, so the low half starts this far below the high one.
 _HALF_SHIFT = 2.0**11
 _FEW_MODES = 5
 _SUMMED_AT_ONCE = 256
-
-
-def full_precision() -> str | None:
-    """A CPU's products are always in full precision, and asking for it picks slower code."""
-    return None if on_cpu() else "highest"
-
-
-def accurate_products() -> AbstractContextManager[Any]:
-    """Makes a user's own `@` accurate too, unless they have set JAX's default precision."""
-    if on_cpu() or jax.default_matmul_precision.value:
-        return nullcontext()
-    return jax.default_matmul_precision("highest")
-
-
-def matmul(a: ArrayLike, b: ArrayLike) -> Array:
-    return jnp.matmul(a, b, precision=full_precision())
 
 
 def project(rates: Array, modes: Array) -> Array:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxnet.checks import as_entries, as_floats
-from jaxnet.errors import InputError
-from jaxnet.hardware import on_cpu
-from jaxnet.weights.base import ONCE, AbstractWeights, Product, total
+from jaxnet.core.checks import as_entries, as_floats
+from jaxnet.core.errors import InputError
+from jaxnet.core.hardware import on_cpu
+from jaxnet.numerics.rows import total
+from jaxnet.weights.base import ONCE, AbstractWeights, Product
 from jaxnet.weights.products import dense_product
 
 

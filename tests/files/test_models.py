@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import jaxnet as jn
 from jaxnet.files.model_names import BUILT_IN
-from jaxnet.tuning.cells import Cells
+from jaxnet.tuning.cell_gains import Cells
 
 FORMAT_1 = Path(__file__).with_name("format-1.jaxnet")
 

@@ -3,9 +3,9 @@ import importlib
 
 import pytest
 
-from jaxnet.dynamics.spins.event_plan import EventPlan, event_layout
+from jaxnet.memories.engine.event_plan import EventPlan, event_layout
 
-RECALL = importlib.import_module("jaxnet.dynamics.recall")
+RECALL = importlib.import_module("jaxnet.memories.recall")
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from plain_spins import (
 )
 
 import jaxnet as jn
-from jaxnet.dynamics.spins.bits import pack, sign_products
-from jaxnet.dynamics.spins.event_plan import plan_events
-from jaxnet.hardware import assume
+from jaxnet.core.hardware import assume
+from jaxnet.memories.engine.bits import pack, sign_products
+from jaxnet.memories.engine.event_plan import plan_events
 
 ORDERED = pytest.mark.parametrize("update", ["sequential", "random"])
 
@@ -141,7 +141,7 @@ def test_the_matrix_is_stored_only_where_it_pays_and_fits(h100, monkeypatch):
         plan = plan_events(memory, 64, "sequential", limit)
         return plan and plan.block_sweeps
 
-    monkeypatch.setattr("jaxnet.dynamics.spins.plan.free_bytes", lambda: 2**33)
+    monkeypatch.setattr("jaxnet.memories.engine.plan.free_bytes", lambda: 2**33)
     assert block_sweeps(16_000, 0.146) == 0
     assert block_sweeps(16_000, 0.01) > 4
     assert block_sweeps(16_000, 0.146, limit=2) is None

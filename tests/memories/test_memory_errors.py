@@ -71,6 +71,6 @@ def test_bad_input_names_its_cause(call, message):
     ],
 )
 def test_what_cannot_fit_is_refused(monkeypatch, call, message):
-    monkeypatch.setattr("jaxnet.limits.free_bytes", lambda: 2**33)
+    monkeypatch.setattr("jaxnet.core.limits.free_bytes", lambda: 2**33)
     with pytest.raises(jn.TooLargeError, match=message):
         call()

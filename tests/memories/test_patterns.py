@@ -5,7 +5,7 @@ import pytest
 from jax.extend.random import threefry_2x32
 
 import jaxnet as jn
-from jaxnet.networks.random_table import lowest, random_words
+from jaxnet.memories.random_table import lowest, random_words
 
 KEY = jax.random.key(0)
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxnet as jn
 from jaxnet.cli.main import main
-from jaxnet.experiments.validation import cases, memories, table
+from jaxnet.validation import cases, memories, table
 
 
 def verdicts(*names, seed=0):

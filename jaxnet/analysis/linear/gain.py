@@ -8,16 +8,13 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize_scalar
 
-from jaxnet.analysis.linear.operators import (
-    Exponential,
-    few_threads,
-    largest_singular,
-    random_start,
-)
-from jaxnet.analysis.linear.system import LinearSystem, linearize
-from jaxnet.checks import as_number
-from jaxnet.errors import SolveError
-from jaxnet.results import Result
+from jaxnet.analysis.linearisation import LinearSystem, linearize
+from jaxnet.core.checks import as_number
+from jaxnet.core.devices import few_threads
+from jaxnet.core.errors import SolveError
+from jaxnet.core.results import Result
+from jaxnet.numerics.exponential import Exponential
+from jaxnet.numerics.lanczos import largest_singular, random_start
 
 # The scan may miss the top of a peak by this fraction, so all peaks that close are refined.
 _SLACK = 0.02

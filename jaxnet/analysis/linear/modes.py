@@ -8,12 +8,12 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
-from jaxnet.analysis.linear.operators import few_threads
-from jaxnet.analysis.linear.system import LinearSystem, linearize
-from jaxnet.checks import as_count, as_floats, check_neurons
-from jaxnet.dynamics.noise import as_noise
-from jaxnet.errors import InputError, SolveError
-from jaxnet.results import Result
+from jaxnet.analysis.linearisation import LinearSystem, linearize
+from jaxnet.core.checks import as_count, as_floats, check_neurons
+from jaxnet.core.devices import few_threads
+from jaxnet.core.errors import InputError, SolveError
+from jaxnet.core.results import Result
+from jaxnet.simulation.noise import as_noise
 
 
 class Modes(Result):

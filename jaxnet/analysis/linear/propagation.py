@@ -12,13 +12,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxnet.analysis.krylov import unit
-from jaxnet.dynamics.inputs import by_stretch, edges_of, input_at, remainders_of
-from jaxnet.dynamics.schedule import cut_stretches
-from jaxnet.dynamics.stiffness import probe_like
-from jaxnet.errors import InputError
+from jaxnet.core.errors import InputError
+from jaxnet.core.precision import matmul
 from jaxnet.networks.rate import RateNetwork, Steered
-from jaxnet.weights.products import matmul
+from jaxnet.numerics.rows import probe_like, unit
+from jaxnet.simulation.inputs import by_stretch, edges_of, input_at, remainders_of
+from jaxnet.simulation.schedule import cut_stretches
 
 Advance = Callable[[Array, Array, Array], Array]  # (state, drive, span) -> the state after it
 

@@ -6,11 +6,12 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize
 
-from jaxnet.analysis.linear.operators import few_threads, largest_eigenvalue, random_start
-from jaxnet.analysis.linear.system import Complexes, LinearSystem, linearize
-from jaxnet.checks import as_entries
-from jaxnet.errors import InputError
-from jaxnet.results import Result
+from jaxnet.analysis.linearisation import Complexes, LinearSystem, linearize
+from jaxnet.core.checks import as_entries
+from jaxnet.core.devices import few_threads
+from jaxnet.core.errors import InputError
+from jaxnet.core.results import Result
+from jaxnet.numerics.lanczos import largest_eigenvalue, random_start
 
 
 class Pseudospectrum(Result):

@@ -9,24 +9,28 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Complex, Float
 
-from jaxnet.analysis.arnoldi import rightmost
-from jaxnet.analysis.krylov import epsilon, solve
-from jaxnet.analysis.linear.operators import few_threads
 from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
-from jaxnet.analysis.linear.system import DENSE_SIZE, LinearSystem, linearize
-from jaxnet.analysis.stability import (
-    MARGINAL,
-    STABLE,
-    classify,
-    share_of,
+from jaxnet.analysis.linearisation import LinearSystem, linearize, share_of
+from jaxnet.core.checks import (
+    as_entries,
+    as_floats,
+    as_positive,
+    check_neurons,
+    fail_if,
+    is_concrete,
 )
-from jaxnet.checks import as_entries, as_floats, as_positive, check_neurons, fail_if, is_concrete
-from jaxnet.dynamics.inputs import as_inputs, functions_of
-from jaxnet.dynamics.tracing import is_transformed
-from jaxnet.errors import InputError
-from jaxnet.limits import require_memory
+from jaxnet.core.devices import few_threads
+from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
+from jaxnet.core.precision import epsilon
+from jaxnet.core.tracing import is_transformed
 from jaxnet.networks.linear import is_linear, linear_network
 from jaxnet.networks.rate import RateNetwork
+from jaxnet.numerics.arnoldi import rightmost
+from jaxnet.numerics.gmres import solve
+from jaxnet.numerics.leading import DENSE_SIZE
+from jaxnet.numerics.stability import MARGINAL, STABLE, classify
+from jaxnet.simulation.inputs import as_inputs, functions_of
 from jaxnet.weights.matrices import Dense, Diagonal
 from jaxnet.weights.sparse import Sparse
 

@@ -8,14 +8,15 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import linalg
 
-from jaxnet.analysis.eigenvalues import components, eigenvalues, largest_block, loops_of
-from jaxnet.analysis.krylov import epsilon
-from jaxnet.analysis.leading import require_decomposable
-from jaxnet.analysis.linear.operators import few_threads, largest_singular, random_start
-from jaxnet.analysis.linear.system import DENSE_SIZE, entries_of
-from jaxnet.checks import as_number
-from jaxnet.errors import InputError, SolveError
-from jaxnet.results import Result
+from jaxnet.analysis.linearisation import entries_of
+from jaxnet.core.checks import as_number
+from jaxnet.core.devices import few_threads
+from jaxnet.core.errors import InputError, SolveError
+from jaxnet.core.precision import epsilon
+from jaxnet.core.results import Result
+from jaxnet.numerics.eigenvalues import components, eigenvalues, largest_block, loops_of
+from jaxnet.numerics.lanczos import largest_singular, random_start
+from jaxnet.numerics.leading import DENSE_SIZE, require_decomposable
 from jaxnet.weights.base import AbstractWeights
 from jaxnet.weights.matrices import as_weights
 

@@ -1,0 +1,1 @@
+"""Bumps and slow manifolds, and the drift and diffusion along them."""

@@ -1,0 +1,233 @@
+"""First-order theory on a slow manifold: what a small change, or noise, does to the memory."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PyTree
+
+from jaxnet.analysis.field import FlatField
+from jaxnet.analysis.manifolds.charts import AbstractChart, Points
+from jaxnet.analysis.manifolds.manifold import Manifold, evaluate, per_axis, resting_coordinates
+from jaxnet.core.checks import as_floats, check_per_neuron, fail_if
+from jaxnet.core.errors import InputError
+from jaxnet.core.results import Result
+from jaxnet.core.tracing import is_transformed
+from jaxnet.networks.rate import RateNetwork
+from jaxnet.numerics.deflation import bordered
+from jaxnet.numerics.gmres import solve
+from jaxnet.numerics.rows import combine, dot
+from jaxnet.simulation.noise import AbstractNoise, as_noise
+from jaxnet.weights.base import AbstractWeights, is_weights
+from jaxnet.weights.matrices import as_weights
+
+
+class Change(eqx.Module):
+    """How a network differs from a manifold's own: replaced by `net`, then added to."""
+
+    weights: AbstractWeights | None
+    bias: Array | None
+    net: Any
+
+    def applied(self, own: Any, amount: Array | float = 1.0) -> tuple[Any, Any]:
+        """The changed network, and its input."""
+        net = own if self.net is None else self.net
+        if self.weights is not None:
+            extra = self.weights if is_weights(net.weights) else self.weights.as_matrix()
+            net = eqx.tree_at(lambda net: net.weights, net, net.weights + extra * amount)
+        return net, 0.0 if self.bias is None else amount * self.bias
+
+    def source(self, field: FlatField, rows: Array) -> Array:
+        """What the change adds to the velocity, to first order in `weights` and `bias`."""
+        base = field if self.net is None else field.of(self.net)
+
+        def changed(amount: Array) -> Array:
+            if isinstance(net := base.net, RateNetwork):
+                # The extra weights act as an input, which spares a sum of matrices.
+                sent = rows if net.form == "rate" else net.firing_rates(rows)
+                extra = 0.0 if self.weights is None else self.weights.apply(sent)
+                return net.vector_field(
+                    rows, amount * (extra + (0.0 if self.bias is None else self.bias))
+                )
+            net, input = self.applied(field.net, amount)
+            return field.of(net)(rows, input)
+
+        velocity, added = jax.jvp(changed, (jnp.zeros(()),), (jnp.ones(()),))
+        return added if self.net is None else added + (velocity - field(rows))
+
+
+def as_change(manifold: Manifold, weights: Any, bias: Any, net: Any) -> Change:
+    check_manifold(manifold)
+    target = manifold.net if net is None else net
+    if not hasattr(target, "vector_field"):
+        raise InputError(f"`net` must have a `vector_field`; a {type(net).__name__} has none.")
+    if weights is not None:
+        weights, shape = (
+            as_weights(weights),
+            getattr(getattr(target, "weights", None), "shape", None),
+        )
+        if shape is None:
+            raise InputError(
+                "This network has no attribute `weights`. Pass a changed copy as `net`."
+            )
+        if weights.shape != shape:
+            raise InputError(
+                f"`weights` must have the network's shape, {shape}, not {weights.shape}."
+            )
+    if bias is not None:
+        bias = as_floats("bias", bias)
+        if isinstance(target, RateNetwork):
+            check_per_neuron("bias", bias, target.size)
+    return Change(weights, bias, net)
+
+
+def check_manifold(manifold: Any) -> None:
+    if not isinstance(manifold, Manifold):
+        raise InputError(
+            f"`manifold` must come from `slow_manifold(net)`; this is a {type(manifold).__name__}."
+        )
+
+
+def drift(
+    manifold: Manifold,
+    coordinates: ArrayLike,
+    weights: Any = None,
+    bias: ArrayLike | None = None,
+    *,
+    net: Any = None,
+) -> Array:
+    """The predicted `d coordinate / dt`: the manifold's own flow, plus the effect of a change.
+
+        drift = flow + v . S
+
+    S is what the change adds to the vector field, and v the left null vector, scaled so that
+    `v . d state / d coordinate = 1`. The error is of second order in the change, and the motion
+    must be slow against `manifold.gap`. It works under `jit`, `vmap` and `grad`.
+
+    Args:
+        manifold: From `slow_manifold`.
+        coordinates: (...), or (..., 2) on a torus. The result has the same shape.
+        weights: An increment to the weights, in any structure.
+        bias: A constant input, scalar or (N,).
+        net: A network to put in place of the manifold's own, to change any other parameter.
+
+    >>> net = jn.ring(128)
+    >>> speed = jn.drift(jn.slow_manifold(net), jnp.pi / 2, bias=0.1 * jnp.cos(net.positions))
+    >>> round(float(speed), 5)  # towards the cue, at 0
+    -0.0087
+    """
+    change = as_change(manifold, weights, bias, net)
+    if jax.tree.leaves(change):
+        _require_slow(manifold)
+    return evaluate(manifold, coordinates, _drift, change)
+
+
+def drift_offset(
+    manifold: Manifold,
+    coordinates: ArrayLike,
+    weights: Any = None,
+    bias: ArrayLike | None = None,
+    *,
+    net: Any = None,
+) -> PyTree:
+    """How far a change holds the state off the manifold, to first order, (..., N).
+
+    The changed network passes through `manifold.at(c) + offset`, which still decodes to `c`.
+    The arguments are those of `drift`.
+
+    >>> manifold = jn.slow_manifold(jn.ring(128))
+    >>> bool(jn.drift_offset(manifold, 0.0, bias=0.1).mean() > 0)
+    True
+    """
+    change = as_change(manifold, weights, bias, net)
+    _require_slow(manifold)
+    offset, failed = evaluate(manifold, coordinates, _offset, change)
+    return fail_if(offset, failed, "The offset did not converge: the manifold barely attracts.")
+
+
+class RestingPoints(Result):
+    """The coordinates at which the drift is zero, in increasing order."""
+
+    stable: Array
+    unstable: Array
+
+
+def resting_points(
+    manifold: Manifold, weights: Any = None, bias: ArrayLike | None = None, *, net: Any = None
+) -> RestingPoints:
+    """The points that a ring or line collapses onto under a change, and those between them.
+
+    They are the zeros of `drift`, and the arguments are the same.
+
+    >>> net = jn.ring(128)
+    >>> points = jn.resting_points(jn.slow_manifold(net), bias=jnp.cos(net.positions - 1))
+    >>> points.stable.round(3)
+    Array([1.], dtype=float32)
+    """
+    change = as_change(manifold, weights, bias, net)
+    if manifold.stable is None or manifold.unstable is None or is_transformed():
+        raise InputError("`resting_points` needs a curve, outside `jit`. Try `fixed_points`.")
+    if not jax.tree.leaves(change):
+        return RestingPoints(manifold.stable, manifold.unstable)
+    coordinates = np.asarray(manifold.coordinates, float)
+    flow = np.asarray(drift(manifold, coordinates, weights, bias, net=net))
+    zeros = resting_coordinates(coordinates, flow, manifold.closed, float(manifold.floor))
+    return RestingPoints(*(as_floats("zeros", points) for points in zeros))
+
+
+def diffusion(manifold: Manifold, coordinates: ArrayLike, noise: Any) -> Array:
+    """The diffusion constant D of the memory under weak noise: `<change^2> = 2 D t`.
+
+    With v the left null vector and f the rates, in rate form,
+
+        noise=s:            D = s^2 |v|^2 / (2 tau^2)
+        noise=Poisson(nu):  D = sum(v^2 f) / (2 nu tau^2)
+
+    `noise` is as in `simulate`. The result has the shape of `coordinates`: on a torus, one constant
+    for each axis.
+
+    >>> f"{jn.diffusion(jn.slow_manifold(jn.ring(128)), 0.0, noise=0.02):.2e}"
+    '5.80e-06'
+    """
+    check_manifold(manifold)
+    _require_slow(manifold)
+    constants = evaluate(manifold, coordinates, _diffusion, as_noise(noise))
+    return fail_if(constants, constants != constants, "Poisson noise needs rates of zero or more.")
+
+
+def _require_slow(manifold: Manifold) -> None:
+    if not manifold._is_slow:
+        raise InputError(
+            "The state runs round this manifold too fast for first-order theory. "
+            "Take `slow_manifold` of the changed network, or `simulate` it."
+        )
+
+
+def _drift(chart: AbstractChart, points: Points, change: Change) -> Array:
+    source = change.source(chart.field, chart.sloped(points))
+    return per_axis(points.flow + dot(points.left, source)[..., 0].T)
+
+
+def _offset(chart: AbstractChart, points: Points, change: Change) -> tuple[PyTree, Array]:
+    states, tangents, left, _ = points
+    source = change.source(chart.field, chart.sloped(points))
+    operator = bordered(chart.jacobian(points), tangents, left, chart.field.rate(states))
+    offset = solve(operator, combine(dot(left, source), tangents) - source)
+    # A share along the manifold is a change of coordinate, not an offset.
+    shifts = jax.jvp(chart.decode, (states,), (offset,))[1]
+    offset -= combine(shifts.T[..., None], tangents)
+    return chart.field.unpack(offset), ~jnp.isfinite(offset).all(axis=1)
+
+
+def _diffusion(chart: AbstractChart, points: Points, noise: AbstractNoise) -> Array:
+    field = chart.field
+
+    def constant(row: Array, left: Array) -> Array:
+        state = field.unpack(row)
+        # The coordinate feels white noise w as left . spread(w).
+        felt = jax.linear_transpose(noise.spread(field.net, state), state)(field.unpack(left))[0]
+        return jnp.sum(field.pack(felt) ** 2) / 2
+
+    return per_axis(jax.vmap(jax.vmap(constant), (None, 0))(points.states, points.left).T)

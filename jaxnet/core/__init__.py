@@ -1,0 +1,1 @@
+"""Argument checks, errors, limits, results, progress, precision and tracing."""

@@ -1,1 +1,0 @@
-"""How networks move: `simulate` for rates and `recall` for spins."""

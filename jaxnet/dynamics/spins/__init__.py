@@ -1,1 +1,0 @@
-"""The engine behind `recall`: one block sweep, and the fields of each kind of memory."""

@@ -1,1 +1,0 @@
-"""Whole studies that return an `xarray.Dataset`."""

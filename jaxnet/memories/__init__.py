@@ -1,0 +1,1 @@
+"""Binary memories, their patterns and storage rules, and `recall`."""

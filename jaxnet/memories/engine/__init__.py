@@ -1,0 +1,1 @@
+"""The engine behind `recall`, which knows a memory only by its fields and its costs."""

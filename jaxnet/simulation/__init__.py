@@ -1,0 +1,1 @@
+"""`simulate`, with its inputs, noise and steps."""

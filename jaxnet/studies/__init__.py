@@ -1,0 +1,1 @@
+"""Whole experiments, each of which returns an `xarray.Dataset`."""

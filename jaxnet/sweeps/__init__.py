@@ -1,0 +1,1 @@
+"""A grid of jobs that resumes, and that spreads over devices and machines."""
