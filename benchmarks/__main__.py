@@ -10,7 +10,17 @@ from pathlib import Path
 
 from benchmarks.report import Row, draw_ratios, write_docs
 
-MODULES = ("ceilings", "recall", "capacity", "rates", "attractors", "tuning", "linear", "balanced")
+MODULES = (
+    "ceilings",
+    "recall",
+    "capacity",
+    "rates",
+    "fixed_steps",
+    "attractors",
+    "tuning",
+    "linear",
+    "balanced",
+)
 FOR_GPUS = ("agreement", "headline")
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -24,8 +24,6 @@ from .analysis.linear.structure import matrix_class as matrix_class
 from .analysis.linear.structure import rescale as rescale
 from .analysis.linear.structure import spectral_radius as spectral_radius
 from .analysis.manifolds.bumps import bump as bump
-from .analysis.manifolds.bumps import decode_angle as decode_angle
-from .analysis.manifolds.bumps import order_parameter as order_parameter
 from .analysis.manifolds.crosstalk import crosstalk as crosstalk
 from .analysis.manifolds.drift import RestingPoints as RestingPoints
 from .analysis.manifolds.drift import diffusion as diffusion
@@ -51,6 +49,7 @@ from .files.models import save as save
 from .files.pattern_files import load_patterns as load_patterns
 from .files.weight_files import LoadedWeights as LoadedWeights
 from .files.weight_files import load_weights as load_weights
+from .memories.base import AbstractMemory as AbstractMemory
 from .memories.hopfield import Hopfield as Hopfield
 from .memories.patterns import RandomPatterns as RandomPatterns
 from .memories.patterns import corrupt as corrupt
@@ -61,9 +60,14 @@ from .memories.recall import recall as recall
 from .memories.rules import diluted_rule as diluted_rule
 from .memories.sparse_coding import SparseMemory as SparseMemory
 from .memories.sparse_coding import sparse_patterns as sparse_patterns
+from .networks.base import AbstractNetwork as AbstractNetwork
 from .networks.conductance import ConductanceNetwork as ConductanceNetwork
 from .networks.conductance import ConductanceState as ConductanceState
 from .networks.conductance import Leak as Leak
+from .networks.coordinates import Angles as Angles
+from .networks.coordinates import Line as Line
+from .networks.coordinates import decode_angle as decode_angle
+from .networks.coordinates import order_parameter as order_parameter
 from .networks.ei_memory import EICouplings as EICouplings
 from .networks.ei_memory import EIMemory as EIMemory
 from .networks.ei_memory import ei_memory as ei_memory
@@ -87,6 +91,7 @@ from .networks.rings import cosine_ring as cosine_ring
 from .networks.rings import cue as cue
 from .networks.rings import gaussian_ring as gaussian_ring
 from .networks.rings import ring as ring
+from .simulation.inputs import AbstractInput as AbstractInput
 from .simulation.inputs import Pulse as Pulse
 from .simulation.inputs import Sampled as Sampled
 from .simulation.inputs import Velocity as Velocity
@@ -118,10 +123,10 @@ from .tuning.tune_drift import Tuning as Tuning
 from .tuning.tune_drift import tune_drift as tune_drift
 from .validation.table import validate as validate
 from .weights.base import AbstractWeights as AbstractWeights
+from .weights.base import Dense as Dense
+from .weights.base import Sparse as Sparse
 from .weights.blocks import Blocks as Blocks
 from .weights.circulant import Circulant as Circulant
 from .weights.circulant import Harmonics as Harmonics
-from .weights.matrices import Dense as Dense
 from .weights.matrices import Diagonal as Diagonal
 from .weights.matrices import LowRank as LowRank
-from .weights.sparse import Sparse as Sparse

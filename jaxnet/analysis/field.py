@@ -1,36 +1,33 @@
 """Any network as a vector field on rows of numbers, and its Jacobian."""
 
+import dataclasses
 import math
-from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxnet.core.errors import InputError, SolveError
-from jaxnet.core.limits import require_memory
-from jaxnet.core.precision import accurate_products, epsilon, in_float64
-from jaxnet.networks.staleness import drop_stale_programs
+from jaxnet.core.errors import InputError
+from jaxnet.core.precision import accurate_products, epsilon
+from jaxnet.networks.base import Network, as_network, example_state
+from jaxnet.networks.coordinates import AbstractCoordinates
+from jaxnet.networks.states import StateShapes, as_states
 from jaxnet.numerics.power import fastest_rate
 from jaxnet.numerics.relaxation import relax
-from jaxnet.numerics.rows import Operator
-from jaxnet.simulation.system import as_states, flatten_batch
+from jaxnet.numerics.rows import linearised
 from jaxnet.weights.prepared import prepared
 
+# A lattice of smooth neurons pins a bump by up to this share of the fastest rate, and that still
+# counts as a continuum.
+LATTICE_PINNING = 1e-6
 
-class FlatField(eqx.Module):
+
+class FlatField(StateShapes):
     """A network's vector field on rows, (B, size), each of which holds one whole state."""
 
     net: Any
-    structure: Any = eqx.field(static=True)
-    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
-
-    @property
-    def size(self) -> int:
-        return sum(map(math.prod, self.shapes))
 
     def __call__(self, rows: Array, input: Any = 0.0) -> Array:
         def one(row: Array) -> Array:
@@ -44,42 +41,34 @@ class FlatField(eqx.Module):
         """The same field with its weights set up for a loop. Call it inside `jit`."""
         return self.of(prepared(self.net, trials))
 
-    def of(self, net: Any) -> "FlatField":
+    def of(self, net: Network) -> "FlatField":
         """The field of another network with the same states."""
-        return FlatField(net, self.structure, self.shapes)
+        return dataclasses.replace(self, net=net)
 
-    def batch(self, states: PyTree) -> tuple[int, ...]:
-        batches = [part.shape[:-1] for part in jax.tree.leaves(states)]
+    def activity(self, rows: Array) -> Array:
+        """The variable that coordinates are decoded from: (..., size) -> (..., N)."""
+        activity = as_network(self.net).activity
+        return jnp.vectorize(lambda row: activity(self.unpack(row)), signature="(n)->(m)")(rows)
+
+    def lift(self, vectors: Array) -> Array:
+        """Rows that hold `vectors`, (..., N), as their activity, and zero in all else."""
+        transpose = jax.vjp(self.activity, jnp.zeros(self.size))[1]
+        return jnp.vectorize(lambda vector: transpose(vector)[0], signature="(m)->(n)")(vectors)
+
+    def with_activity(self, activity: Array) -> Array:
+        """Rows that hold `activity`, (B, N), and the network's initial state in all else."""
+        rest = self.pack(example_state(self.net, activity.shape[-1]))
+        return rest + self.lift(activity - self.activity(rest))
+
+    def coordinates(self) -> AbstractCoordinates | None:
+        """The network's own, if it has some and says which variable they are decoded from."""
+        if (coordinates := as_network(self.net).coordinates()) is None:
+            return None
         try:
-            return np.broadcast_shapes(*batches)
-        except ValueError:
-            raise InputError(f"A state's batch axes, {batches}, must broadcast together.") from None
-
-    def pack(self, states: PyTree, name: str = "`states`") -> Array:
-        """States with any batch axes, as rows."""
-        parts, structure = jax.tree.flatten(states)
-        shapes = tuple(jnp.shape(part)[-1:] for part in parts)
-        if (structure, shapes) != (self.structure, self.shapes):
-            wanted = jax.tree.unflatten(self.structure, self.shapes)
-            given = jax.tree.map(jnp.shape, states)
-            raise InputError(f"The shape of {name} must end in {wanted}, but is {given}.")
-        batch = self.batch(states)
-        return jnp.column_stack([flatten_batch(part, batch) for part in parts])
-
-    def unpack(self, rows: Any) -> PyTree:
-        """The states in `rows`, (..., size)."""
-        edges = np.cumsum([0, *map(math.prod, self.shapes)])
-        parts = [
-            rows[..., start:stop].reshape(rows.shape[:-1] + shape)
-            for start, stop, shape in zip(edges, edges[1:], self.shapes, strict=False)
-        ]
-        return jax.tree.unflatten(self.structure, parts)
-
-    def linearised(self, rows: Array) -> tuple[Array, Operator, Operator]:
-        """The velocity at each row, and products with the Jacobian there and with its transpose."""
-        velocity, jacobian = jax.linearize(self, rows)
-        transpose = jax.linear_transpose(jacobian, rows)
-        return velocity, jacobian, lambda vectors: transpose(vectors)[0]
+            activity = jax.eval_shape(lambda: self.activity(jnp.zeros(self.size)))
+        except (InputError, jax.errors.UnexpectedTracerError):
+            return None
+        return coordinates if activity.shape == coordinates.shape[1:] else None
 
     def rate(self, rows: Array) -> Array:
         """Roughly the fastest rate of change near `rows`: the unit for tolerances."""
@@ -87,43 +76,13 @@ class FlatField(eqx.Module):
         return jnp.where(rate > 0, rate, 1)
 
 
-def flat_field(name: str, net: Any, states: PyTree) -> tuple[FlatField, PyTree]:
+def flat_field(name: str, net: Network, states: PyTree) -> tuple[FlatField, PyTree]:
     """The field of `net` for states like `states`, and those states, checked."""
-    states = as_states(name, net, states)
-    drop_stale_programs(net, states)
-    parts, structure = jax.tree.flatten(states)
-    field = FlatField(net, structure, tuple(part.shape[-1:] for part in parts))
-    if not math.prod(field.batch(states)) * field.size:
+    states, shapes = as_states(name, net, states)
+    as_network(net).drop_stale_programs(lambda: (shapes.example(), 0.0))
+    if not math.prod(shapes.batch(states)) * shapes.size:
         raise InputError(f"`{name}` is empty: its shape is {jax.tree.map(jnp.shape, states)}.")
-    return field, states
-
-
-def require_dense(field: FlatField, remedy: str) -> None:
-    require_memory(
-        6 * field.size**2 * jnp.result_type(float).itemsize,
-        f"The whole Jacobian of {field.size:,} variables",
-        remedy,
-    )
-
-
-def host_jacobian(field: FlatField, row: Any) -> Any:
-    """The Jacobian at one state, as a SciPy `LinearOperator` in float64."""
-    from scipy.sparse import linalg  # slow to import
-
-    with jax.enable_x64(True):
-        field, row = in_float64((field, row))
-
-    def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
-        with jax.enable_x64(True):
-            vectors = jnp.asarray(columns.reshape(field.size, -1).T, float)
-            images = np.array(jacobian_products(field, row, vectors, transpose))
-        if not np.isfinite(images).all() and np.abs(columns).max() < 1e100:
-            raise SolveError("The Jacobian is not finite at this state.")
-        return images.T.reshape(columns.shape)
-
-    operator: Any = linalg.LinearOperator
-    transposed = partial(product, transpose=True)
-    return operator(2 * (field.size,), product, transposed, product, float, transposed)
+    return FlatField(shapes.structure, shapes.shapes, net), states
 
 
 @eqx.filter_jit
@@ -135,7 +94,7 @@ def dense_jacobian(field: FlatField, row: Array) -> Array:
 @eqx.filter_jit
 def jacobian_products(field: FlatField, row: Array, vectors: Any, transpose: bool = False) -> Array:
     """`J v`, or `J^T v`, at one state, (size,), for each row `v` of `vectors`, (m, size)."""
-    _, forward, backward = field.linearised(row[None])
+    _, forward, backward = linearised(field, row[None])
     return jax.vmap(backward if transpose else forward)(vectors[:, None])[:, 0]
 
 
@@ -151,7 +110,7 @@ def rate_near(field: FlatField, rows: Any) -> Array:
 
 def marginal_rate(fastest: Any) -> Any:
     """The least gap that a search in the working precision can tell from zero."""
-    return max(1e-6, 200 * epsilon()) * fastest
+    return max(LATTICE_PINNING, 200 * epsilon()) * fastest
 
 
 @eqx.filter_jit

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxnet.analysis.field import FlatField, dense_jacobian, host_jacobian
+from jaxnet.analysis.field import FlatField, dense_jacobian
+from jaxnet.analysis.linearisation import Linearisation, host_jacobian
 from jaxnet.core.chunks import in_chunks
 from jaxnet.numerics.arnoldi import Mode, rightmost
-from jaxnet.numerics.leading import leading_spectrum
+from jaxnet.numerics.rows import linearised
 from jaxnet.numerics.stability import (
     MARGINAL,
     Rounding,
@@ -67,7 +68,7 @@ def _growth(field: FlatField, states: np.ndarray, like: np.ndarray, rounding: Ro
     # Among strong oscillations, a short search can settle on a mode that is not the first.
     is_sure &= (right.frequency < 0.5 * right.radius) | (verdict > MARGINAL)
     for index in np.flatnonzero(~is_sure):
-        spectrum = leading_spectrum(host_jacobian(field, states[index]), 1, rounding)
+        spectrum = Linearisation(host_jacobian(field, states[index]), rounding).leading(1)
         rate[index], verdict[index] = spectrum.values[0].real, spectrum.verdict
     is_slow = is_sure & (np.abs(rate) < 0.3 * right.radius)
     return Growth(rate, verdict, is_slow[:, None] * right.vector)
@@ -84,7 +85,7 @@ def _from_matrix(jacobian: np.ndarray, rounding: Rounding) -> tuple[float, int, 
 @eqx.filter_jit
 def _leading_mode(field: FlatField, rows: Array) -> tuple[Mode, Mode]:
     """Of the Jacobian and of its transpose, in one search."""
-    _, jacobian, transpose = field.ready(len(rows)).linearised(rows)
+    _, jacobian, transpose = linearised(field.ready(len(rows)), rows)
 
     def both(vectors: Array) -> Array:
         return jnp.concatenate([jacobian(vectors[: len(rows)]), transpose(vectors[len(rows) :])])

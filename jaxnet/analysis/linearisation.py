@@ -4,10 +4,12 @@ All of it is computed on the host in float64, because JAX has no Schur form on a
 non-normal problems lose digits. What counts as zero still follows the working precision.
 """
 
+import functools
 from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 import scipy.sparse
@@ -15,59 +17,43 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from scipy.spatial import KDTree
 
-from jaxnet.analysis.field import flat_field, host_jacobian, velocities
+from jaxnet.analysis.field import (
+    LATTICE_PINNING,
+    FlatField,
+    flat_field,
+    jacobian_products,
+    velocities,
+)
 from jaxnet.core.checks import is_concrete
 from jaxnet.core.errors import InputError, SolveError, TooLargeError
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon, in_float64
-from jaxnet.networks.linear import is_linear
-from jaxnet.networks.rate import RateNetwork
-from jaxnet.numerics.eigenvalues import largest_block, loops_of, rightmost_first
+from jaxnet.networks.base import AbstractNetwork, as_network
+from jaxnet.numerics.eigenvalues import eigenvalues, largest_block, loops_of, rightmost_first
 from jaxnet.numerics.lanczos import largest_eigenvalue, random_start
 from jaxnet.numerics.leading import (
     DENSE_SIZE,
     LARGEST_DECOMPOSED,
+    SMALL_SIZE,
     Leading,
     checked_modes,
     leading_modes,
     require_decomposable,
-    slowest_by_decay,
     typical_rate,
 )
 from jaxnet.numerics.stability import MARGINAL, NAMES, Rounding, Spectrum, classify, whole_spectrum
-from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import Dense, Diagonal
-from jaxnet.weights.sparse import Sparse
 
 Complexes = NDArray[np.complex128]
 
 
-class LinearSystem:
+class Linearisation:
     """`d(state)/dt = A state`. Each decomposition is computed once, when first needed."""
 
-    def __init__(self, net: Any, state: Any) -> None:
-        linear = is_linear(net)
-        self.net, self.state = (
-            net,
-            np.zeros(net.size) if linear else flat_field("state", net, state)[1],
-        )
-        self.epsilon = max(epsilon(), 1e-14)  # a decomposition's own rounding is the least
-        self._found: Leading | None = None
-
-        weights = entries_of(net.weights) if linear else None
-        if weights is None:
-            jacobian, unrest = _jacobian(net, self.state)
-            self._source: Any = jacobian
-        else:
-            rates = scipy.sparse.diags_array(np.ones(net.size) / np.asarray(net.tau, float))
-            self._source = rates @ (weights - scipy.sparse.eye_array(net.size))
-            unrest = 0.0
-        self.size: int = self._source.shape[0]
+    def __init__(self, jacobian: Any, rounding: Rounding) -> None:
+        """`jacobian` is an array, a SciPy matrix or a `LinearOperator`."""
+        self._source, self._rounding, self.size = jacobian, rounding, int(jacobian.shape[0])
         self.large = self.size > DENSE_SIZE
-        rounding = rounding_of(net, self.size, epsilon())
-        # The zero mode of a bump is only as exact as the bump.
-        looseness = 0.0 if linear else min(30 * unrest, 200 * self.epsilon)
-        self._rounding = rounding._replace(share=max(rounding.share, looseness))
+        self._found: Leading | None = None
 
     @cached_property
     def matrix(self) -> np.ndarray:
@@ -75,6 +61,9 @@ class LinearSystem:
         require_memory(100 * self.size**2, f"Decomposing {self.size:,} neurons", remedy, host=True)
         if self.size > LARGEST_DECOMPOSED:
             raise TooLargeError(f"The limit for this is {LARGEST_DECOMPOSED:,} neurons. {remedy}")
+        return self._dense()
+
+    def _dense(self) -> np.ndarray:
         if isinstance(self._source, LinearOperator):
             return np.ascontiguousarray(self._source @ np.eye(self.size))
         return self._source.toarray() if scipy.sparse.issparse(self._source) else self._source
@@ -116,17 +105,26 @@ class LinearSystem:
 
     def leading(self, count: int) -> Spectrum:
         """At least the `count` rightmost eigenvalues, with their margins."""
-        if self.is_iterative(count) and "_spectrum" not in vars(self) and not self._splits:
-            try:
-                if self._found is None or len(self._found.spectrum.values) < count:
-                    self._found = checked_modes(
-                        self._loops, count, self._rounding, slowest_by_decay
-                    )
-                return self._found.spectrum
-            except SolveError as error:
-                self._found = None
-                require_decomposable(self.size, error)
-        return self._spectrum
+        return self._searched(count) or self._spectrum
+
+    def leading_values(self, count: int) -> Complexes:
+        """The same eigenvalues, at half the cost where all must be found."""
+        if found := self._searched(count):
+            return found.values[:count]
+        return eigenvalues(self._source if self._splits else self._dense())[:count]
+
+    def _searched(self, count: int) -> Spectrum | None:
+        """None where a search fails, or the whole spectrum costs less."""
+        is_decomposed = "schur" in vars(self) or "_spectrum" in vars(self)
+        if self.size <= max(SMALL_SIZE, 8 * count) or is_decomposed or self._splits:
+            return None
+        try:
+            if self._found is None or len(self._found.spectrum.values) < count:
+                self._found = checked_modes(self._loops, count, self._rounding)
+            return self._found.spectrum
+        except SolveError as error:
+            self._found = None
+            require_decomposable(self.size, error)
 
     def slowest(self, count: int) -> Complexes:
         """The `count` eigenvalues with the largest real parts, in the order of their vectors."""
@@ -155,7 +153,7 @@ class LinearSystem:
         """For known eigenvalues. If a search misses them, the Schur form takes over."""
         source = self._source.T if left else self._source
         try:
-            found, vectors = leading_modes(source, len(values), slowest_by_decay)
+            found, vectors = leading_modes(source, len(values))
         except SolveError as error:
             require_decomposable(self.size, error)
         else:
@@ -172,7 +170,8 @@ class LinearSystem:
     @cached_property
     def _splits(self) -> bool:
         """Whether `A` is sparse, with loops that are each small enough to decompose."""
-        return scipy.sparse.issparse(self._source) and largest_block(self._source) <= DENSE_SIZE
+        most = DENSE_SIZE if self.large else SMALL_SIZE
+        return scipy.sparse.issparse(self._source) and largest_block(self._source) <= most
 
     @cached_property
     def _loops(self) -> Any:
@@ -227,32 +226,59 @@ class LinearSystem:
             raise SolveError(f"The network {cause}, so it has no {what}. {remedy}")
 
 
-def linearize(net: Any, state: Any = None) -> LinearSystem:
-    """The linear system of `net` at `state`. A linear network needs no state."""
-    if isinstance(net, LinearSystem):
+def linearize(net: Any, state: Any = None) -> Linearisation:
+    """The linearisation of `net` at `state`. A linear network needs no state."""
+    if isinstance(net, Linearisation):
         return net
-    if not hasattr(net, "vector_field"):
-        raise InputError("`net` must be a network. Wrap a matrix with `jn.linear_network(W)`.")
+    network, precision = as_network(net), epsilon()
     if not is_concrete(net, state):
         raise InputError(
             "Linear analysis runs in SciPy, so call it outside `jit`, `vmap` and `grad`. "
             "For gradients, use `exact_solution` or `spectrum`."
         )
-    if state is None and not is_linear(net):
+    if state is None and not network.is_linear:
         raise InputError("This network is not linear, so pass the `state` to linearise it at.")
-    return LinearSystem(net, state)
+    with jax.enable_x64(True):
+        field, state = flat_field("state", net, network.initial_state() if state is None else state)
+        if field.batch(state):
+            raise InputError(f"`state` must be one state, not a batch of {field.batch(state)}.")
+        row = np.concatenate([np.ravel(part) for part in jax.tree.leaves(state)])
+        jacobian, rounding = host_jacobian(field, row), rounding_of(network, field.size, precision)
+        if not network.is_linear:
+            # The zero mode of a bump is only as exact as the bump.
+            speed = np.linalg.norm(velocities(in_float64(field), row[None]))
+            residual = speed / (typical_rate(jacobian) * np.linalg.norm(row) or 1)
+            looseness = min(30 * residual, 200 * max(precision, 1e-14))
+            rounding = rounding._replace(share=max(rounding.share, looseness))
+    return Linearisation(jacobian, rounding)
 
 
-def entries_of(weights: AbstractWeights) -> Any:
-    """The float64 array or SciPy matrix, for weights that store their entries; otherwise None."""
-    if isinstance(weights, Dense):
-        return np.asarray(weights.matrix, float)
-    if isinstance(weights, Diagonal):
-        return scipy.sparse.diags_array(np.asarray(weights.values, float), format="csr")
-    if isinstance(weights, Sparse):
-        places = np.asarray(weights.rows), np.asarray(weights.columns)
-        return scipy.sparse.csr_array((np.asarray(weights.values, float), places), weights.shape)
-    return None
+def stored_jacobian(net: Any) -> Any:
+    """`A`, in NumPy or SciPy, for a linear network whose weights store their entries; else None."""
+    if not as_network(net).is_linear or (weights := net.weights.entries()) is None:
+        return None
+    rates = scipy.sparse.diags_array(np.ones(net.size) * net.leak)
+    return rates @ (weights - scipy.sparse.eye_array(net.size))
+
+
+def host_jacobian(field: FlatField, row: Any) -> Any:
+    """The Jacobian at one state, in float64: its entries if they are stored, or its products."""
+    if (stored := stored_jacobian(field.net)) is not None:
+        return stored
+    with jax.enable_x64(True):
+        field, row = in_float64((field, row))
+
+    def product(columns: np.ndarray, transpose: bool = False) -> np.ndarray:
+        with jax.enable_x64(True):
+            vectors = jnp.asarray(columns.reshape(field.size, -1).T, float)
+            images = np.array(jacobian_products(field, row, vectors, transpose))
+        if not np.isfinite(images).all() and np.abs(columns).max() < 1e100:
+            raise SolveError("The Jacobian is not finite at this state.")
+        return images.T.reshape(columns.shape)
+
+    operator: Any = LinearOperator
+    transposed = functools.partial(product, transpose=True)
+    return operator(2 * (field.size,), product, transposed, product, float, transposed)
 
 
 def _nearest(spectrum: Spectrum, points: Complexes) -> Spectrum:
@@ -262,23 +288,7 @@ def _nearest(spectrum: Spectrum, points: Complexes) -> Spectrum:
     return Spectrum(spectrum.values[index], spectrum.margins[index])
 
 
-def _jacobian(net: Any, state: Any) -> tuple[LinearOperator, float]:
-    """The Jacobian, and how far `state` is from rest, as a share of its length."""
-    with jax.enable_x64(True):
-        field, state = flat_field("state", in_float64(net), state)
-        if field.batch(state):
-            raise InputError(f"`state` must be one state, not a batch of {field.batch(state)}.")
-        rows = np.asarray(field.pack(state))
-        jacobian, speed = host_jacobian(field, rows[0]), np.linalg.norm(velocities(field, rows))
-    return jacobian, float(speed / (typical_rate(jacobian) * np.linalg.norm(rows) or 1))
-
-
-def share_of(net: Any, epsilon: float) -> float:
-    """The relative error of a Jacobian's entries, if the network's numbers have `epsilon`."""
-    # A lattice of smooth neurons pins a bump by up to 1e-6, and that still counts as a continuum.
-    return max(16 * epsilon, 2e-13 if is_linear(net) else 1e-6)
-
-
-def rounding_of(net: Any, size: int, epsilon: float) -> Rounding:
-    leak = 1 / np.asarray(net.tau, float) if isinstance(net, RateNetwork) else np.zeros(1)
-    return Rounding(share_of(net, epsilon), np.broadcast_to(leak, size))
+def rounding_of(net: AbstractNetwork, size: int, epsilon: float) -> Rounding:
+    """How well the Jacobian is known, if the network's numbers are right to `epsilon`."""
+    share = max(16 * epsilon, 2e-13 if net.is_linear else LATTICE_PINNING)
+    return Rounding(share, np.broadcast_to(net.leak, size))

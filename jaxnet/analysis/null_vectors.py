@@ -16,12 +16,10 @@ from jaxnet.core.hardware import launch
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import without_gradient
-from jaxnet.networks.integrator import Integrator
-from jaxnet.networks.rate import RateNetwork
 from jaxnet.numerics.arnoldi import rightmost
 from jaxnet.numerics.deflation import bordered, dual, pinned
 from jaxnet.numerics.gmres import gmres, solve
-from jaxnet.numerics.rows import Operator, combine, dot, norm, unit
+from jaxnet.numerics.rows import Operator, combine, dot, linearised, norm, unit
 
 # A mode counts as slow if its rate is below this share of the next one's.
 SLOWNESS = 0.3
@@ -137,12 +135,12 @@ def slow_modes(
 @eqx.filter_jit
 def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array, tuple[Array, ...]]:
     rows = field.pack(states)
-    velocity, jacobian, transpose = field.ready(k * len(rows)).linearised(rows)
+    velocity, jacobian, transpose = linearised(field.ready(k * len(rows)), rows)
     rough, values, rate = _leading_modes(without_gradient(field), lax.stop_gradient(rows), k)
     gap = -values[k].real
 
     right, right_failed = slow_modes(jacobian, rough, rough, rate)
-    right = _oriented(field.net, rows, right)
+    right = _oriented(field, rows, right)
     left, left_failed = slow_modes(transpose, lax.stop_gradient(right), right, rate)
 
     crowded = ~(jnp.abs(values[:k]).max(axis=0) < SLOWNESS * gap) | (
@@ -161,7 +159,7 @@ def _leading_modes(field: FlatField, rows: Array, k: int) -> tuple[Array, Array,
 
     The bordered solve needs this start: with a random border, GMRES fails for large networks.
     """
-    jacobian = field.ready(len(rows)).linearised(rows)[1]
+    jacobian = linearised(field.ready(len(rows)), rows)[1]
 
     def find_next(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
         found, rate = carry
@@ -175,17 +173,13 @@ def _leading_modes(field: FlatField, rows: Array, k: int) -> tuple[Array, Array,
     return found, values, rate
 
 
-def _oriented(net: Any, rows: Array, vectors: Array) -> Array:
+def _oriented(field: FlatField, rows: Array, vectors: Array) -> Array:
     """Unit vectors that each raise one of the network's own coordinates, if it has any."""
-    if isinstance(net, RateNetwork) and net.positions is not None:
-        positions = net.positions.reshape(-1, 1, net.size)
-        cos, sin = jnp.cos(positions), jnp.sin(positions)
-        gauges = dot(cos, rows) * sin - dot(sin, rows) * cos
+    if (coordinates := field.coordinates()) is None:
+        rise = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(axis=-1, keepdims=True), -1)
+    else:
+        gauges = field.lift(coordinates.gauges(field.activity(rows)))
         if len(vectors) == len(gauges) > 1:
             return unit(dual(vectors, gauges))
-        lean = dot(gauges.sum(axis=0), vectors)
-    elif isinstance(net, Integrator):
-        lean = dot(net.decoder, vectors)
-    else:
-        lean = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(axis=-1, keepdims=True), -1)
-    return unit(vectors) * jnp.where(lean < 0, -1, 1)
+        rise = dot(gauges.sum(axis=0), vectors)
+    return unit(vectors) * jnp.where(rise < 0, -1, 1)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from jaxnet.analysis.field import FlatField, run_on
@@ -10,10 +11,12 @@ from jaxnet.analysis.linearisation import rounding_of
 from jaxnet.core.chunks import in_chunks
 from jaxnet.core.hardware import on_cpu
 from jaxnet.core.precision import epsilon
-from jaxnet.numerics.newton import CAREFUL, DAMPED, DOGLEG, EXACT_SIZE, PLAIN, Roots, newton
+from jaxnet.networks.base import as_network
+from jaxnet.numerics.newton import DAMPED, DOGLEG, EXACT_SIZE, PLAIN, SHIFTED, Roots, newton
 from jaxnet.numerics.stability import MARGINAL
 
-_CAREFUL_ITERATIONS, _BOLD_ITERATIONS = 250, 50
+# Shifted steps may have to creep all the way along a slow manifold.
+_SHIFTED_ITERATIONS, _EXACT_ITERATIONS = 250, 50
 # Far enough out, rounding swallows any velocity, and a runaway looks like rest.
 _HORIZON = 1e-3  # over the precision, in units of a guess's extent
 
@@ -23,7 +26,7 @@ class RootSearch:
 
     def __init__(self, field: FlatField, guesses: np.ndarray, precision: float) -> None:
         self._field, self._guesses, self._precision = field, guesses, precision
-        self._rounding = rounding_of(field.net, field.size, precision)
+        self._rounding = rounding_of(as_network(field.net), field.size, precision)
         # Without a share of the guess's size, a search would chase the origin down to underflow.
         self._least = 0.01 * np.sqrt(np.mean(guesses**2, axis=1, keepdims=True))
         # Later stages have few rows, and a CPU would pay for padding them to the whole batch.
@@ -34,9 +37,9 @@ class RootSearch:
     def run(self) -> np.ndarray:
         """(guesses, methods): the point that each method reached, or -1. Their saddles differ."""
         reached, is_small = np.full((len(self._guesses), 4), -1), self._field.size <= EXACT_SIZE
-        careful = self._carefully()
-        reached[:, CAREFUL] = self._add(careful, self._least)
-        is_open = is_small | ~self._is_marginal(reached[:, CAREFUL])
+        shifted = self._shifted()
+        reached[:, SHIFTED] = self._add(shifted, self._least)
+        is_open = is_small | ~self._is_marginal(reached[:, SHIFTED])
         for method in PLAIN, DAMPED, DOGLEG:
             if not is_open.any():
                 break
@@ -45,7 +48,7 @@ class RootSearch:
             found.converged[found.scale * epsilon() > _HORIZON * found.extent] = False
             reached[is_open, method] = self._add(found, least)
             is_open &= (
-                is_small | (reached[:, PLAIN] != reached[:, CAREFUL]) | (reached[:, PLAIN] < 0)
+                is_small | (reached[:, PLAIN] != reached[:, SHIFTED]) | (reached[:, PLAIN] < 0)
             )
         # On a continuum each method stops somewhere else, and one point for a guess is enough.
         is_marginal = self._is_marginal(reached)
@@ -54,9 +57,9 @@ class RootSearch:
     def _is_marginal(self, points: np.ndarray) -> np.ndarray:
         return np.isin(points, np.flatnonzero(self.verdict == MARGINAL))
 
-    def _carefully(self) -> Roots:
+    def _shifted(self) -> Roots:
         """Where Newton's method gets stuck, the network's own dynamics carry the guess on."""
-        found = self._newton(self._guesses, self._least, CAREFUL, self._precision)
+        found = self._newton(self._guesses, self._least, SHIFTED, self._precision)
         wandering, horizon = self._guesses.copy(), _HORIZON * found.extent
         for steps in (30, 300, 3000):
             if not (stuck := np.flatnonzero(~found.converged)).size:
@@ -67,7 +70,7 @@ class RootSearch:
             lengths = np.linalg.norm(wandering[stuck], axis=1)
             is_near = lengths * self._precision < horizon[stuck]
             precision = self._precision * is_near[:, None]
-            again = self._newton(wandering[stuck], self._least[stuck], CAREFUL, precision)
+            again = self._newton(wandering[stuck], self._least[stuck], SHIFTED, precision)
             for whole, part in zip(found, again, strict=True):
                 whole[stuck] = part
             found.converged[stuck] &= found.scale[stuck] * epsilon() < horizon[stuck]
@@ -112,7 +115,7 @@ class RootSearch:
         """Take the `chosen` points on to float64's rounding, where copies of one point meet."""
         if not chosen.size or self._precision == epsilon():
             return
-        exact = self._newton(found.states[chosen], least[chosen], CAREFUL, 0.0, _BOLD_ITERATIONS)
+        exact = self._newton(found.states[chosen], least[chosen], SHIFTED, 0.0, _EXACT_ITERATIONS)
         moves = np.linalg.norm(exact.states - found.states[chosen], axis=1)
         extents = np.maximum(exact.scale, 100 * self._field.size**0.5 * least[chosen, 0])
         # Rounding its weights breaks a continuum into a few points, which mean nothing.
@@ -128,23 +131,28 @@ class RootSearch:
     def _newton(
         self, starts: np.ndarray, least: np.ndarray, method: int, precision: Any, most: int = 0
     ) -> Roots:
-        most = most or (_CAREFUL_ITERATIONS if method == CAREFUL else _BOLD_ITERATIONS)
+        most = most or (_SHIFTED_ITERATIONS if method == SHIFTED else _EXACT_ITERATIONS)
         options = {"method": np.array(method), "iterations": np.array(most)}
         rows = starts, least, np.broadcast_to(precision, least.shape)
         return in_chunks(
-            newton, self._field, *rows, like=self._like, leak=self._rounding.leak, **options
+            _newton, self._field, *rows, like=self._like, leak=self._rounding.leak, **options
         )
+
+
+@eqx.filter_jit
+def _newton(field: FlatField, guesses: Any, *rows: Any, **options: Any) -> Roots:
+    return newton(field.ready(len(guesses)), guesses, *rows, **options)
 
 
 def _first_copies(states: np.ndarray, radii: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """For each usable state, the index of the first that lies within that one's radii of it."""
     leader = np.full(len(states), -1)
-    # Shadows on one line rule out most pairs cheaply.
+    # A random projection rules out most pairs cheaply.
     line = np.random.default_rng(0).normal(size=states.shape[1])
-    shadows = np.where(usable[:, None], states, 0) @ line
+    projections = np.where(usable[:, None], states, 0) @ line
     for index in np.flatnonzero(usable):
         if leader[index] < 0:
-            is_near = np.abs(shadows - shadows[index]) <= radii[index] @ np.abs(line)
+            is_near = np.abs(projections - projections[index]) <= radii[index] @ np.abs(line)
             near = np.flatnonzero(usable & (leader < 0) & is_near)
             is_copy = np.all(np.abs(states[near] - states[index]) <= radii[index], axis=1)
             leader[near[is_copy]] = index

@@ -1,32 +1,27 @@
 """Eigenvalues of a network's Jacobian."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.field import (
-    FlatField,
-    dense_jacobian,
-    flat_field,
-    host_jacobian,
-    require_dense,
-)
+from jaxnet.analysis.field import FlatField, dense_jacobian, flat_field
+from jaxnet.analysis.linearisation import Linearisation, host_jacobian, rounding_of
 from jaxnet.core.checks import as_count, fail_if
 from jaxnet.core.errors import InputError
+from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
-from jaxnet.core.tracing import is_transformed
-from jaxnet.networks.linear import is_linear
+from jaxnet.core.tracing import is_transformed, on_host
+from jaxnet.networks.base import Network, as_network
+from jaxnet.numerics.eigenvalues import eigenvalues
 
 
-def spectrum(net: Any, state: PyTree, k: int | None = None) -> Array:
+def spectrum(net: Network, state: PyTree, k: int | None = None) -> Array:
     """The eigenvalues of the Jacobian `d vector_field / d state`, largest real part first.
 
     They are rates, per unit time. The state need not be a fixed point. They are computed in
-    float64, except under a JAX transformation.
+    float64.
 
     Args:
         net: Any module with `vector_field(state, input)`.
@@ -45,36 +40,46 @@ def spectrum(net: Any, state: PyTree, k: int | None = None) -> Array:
     count = field.size if k is None else as_count("k", k)
     if count > field.size:
         raise InputError(f"`k` can be at most the number of variables, {field.size}, not {k}.")
-    remedy = "Ask for the leading few eigenvalues with `k`, outside `jit`."
+    if is_transformed() or field.size <= 8 * count:
+        require_memory(
+            6 * field.size**2 * jnp.result_type(float).itemsize,
+            f"The whole Jacobian of {field.size:,} variables",
+            "Ask for the leading few eigenvalues with `k`, outside `jit`.",
+        )
     if is_transformed():
-        require_dense(field, remedy)
-        values, failed = _whole_spectra(field, state, count)
-        return fail_if(values, failed, "The Jacobian is not finite at this state.")
-    if field.size <= 8 * count:
-        require_dense(field, remedy)
-    values = [_host_spectrum(field, row, count) for row in field.pack(state)]
+        values = _traced_spectra(field, state)[..., :count]
+        return fail_if(values, ~jnp.isfinite(values), "The Jacobian is not finite at this state.")
+    rounding = rounding_of(as_network(net), field.size, epsilon())
+    systems = (Linearisation(host_jacobian(field, row), rounding) for row in field.pack(state))
+    values = [system.leading_values(count) for system in systems]
     return jnp.asarray(np.reshape(values, (*field.batch(state), count)), complex)
 
 
-def _host_spectrum(field: FlatField, row: Array, count: int) -> np.ndarray:
-    # These need SciPy, which is slow to import.
-    from jaxnet.analysis.linearisation import linearize, rounding_of
-    from jaxnet.numerics.eigenvalues import eigenvalues
-    from jaxnet.numerics.leading import DENSE_SIZE, SMALL_SIZE, leading_spectrum
-
-    if field.size <= max(SMALL_SIZE, 8 * count):
-        return eigenvalues(host_jacobian(field, row) @ np.eye(field.size))[:count]
-    if field.size > DENSE_SIZE and is_linear(field.net):  # its stored entries show its loops
-        return linearize(field.net).leading(count).values[:count]
-    rounding = rounding_of(field.net, field.size, epsilon())
-    return leading_spectrum(host_jacobian(field, row), count, rounding).values[:count]
-
-
 @eqx.filter_jit
-def _whole_spectra(field: FlatField, states: PyTree, count: int) -> tuple[Array, Array]:
-    def one(row: Array) -> Array:
-        values = jnp.linalg.eigvals(dense_jacobian(field, row))
-        return values[jnp.lexsort((-values.imag, -values.real))[:count]]
+def _traced_spectra(field: FlatField, states: PyTree) -> Array:
+    values = jax.lax.map(lambda row: _eigenvalues(dense_jacobian(field, row)), field.pack(states))
+    return values.reshape(*field.batch(states), field.size)
 
-    values = jax.lax.map(one, field.pack(states))
-    return values.reshape(*field.batch(states), count), ~jnp.isfinite(values).all()
+
+@jax.custom_jvp
+def _eigenvalues(matrix: Array) -> Array:
+    """Balanced and in float64, as outside `jit`. JAX's own would scatter those of a long chain."""
+
+    def exact(matrix: np.ndarray) -> np.ndarray:
+        return (
+            eigenvalues(matrix.astype(float)) if np.isfinite(matrix).all() else np.nan * matrix[0]
+        )
+
+    return on_host(exact, matrix[0] + 0j, matrix)
+
+
+@_eigenvalues.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    def pairing(distances: np.ndarray) -> np.ndarray:
+        from scipy.optimize import linear_sum_assignment  # slow to import
+
+        return linear_sum_assignment(np.nan_to_num(distances))[1]
+
+    values, (rough, slopes) = _eigenvalues(*primals), jax.jvp(jnp.linalg.eigvals, primals, tangents)
+    order = on_host(pairing, jnp.zeros(len(values), jnp.int32), jnp.abs(values[:, None] - rough))
+    return values, slopes[order]

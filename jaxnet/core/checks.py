@@ -75,12 +75,19 @@ def as_positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     )
 
 
+def as_real(name: str, value: Any) -> Array:
+    """One number of either sign, which may be traced."""
+    if (array := as_floats(name, value)).ndim:
+        raise InputError(
+            f"`{name}` must be one number, not an array of shape {array.shape}. "
+            "For many, use `jax.vmap`."
+        )
+    return array
+
+
 def as_scalar(name: str, value: Any, *, or_zero: bool = False) -> Array:
     """One positive number, which may be traced."""
-    array = as_positive(name, value, or_zero=or_zero)
-    if array.ndim:
-        raise InputError(f"`{name}` must be one number, not an array of shape {array.shape}.")
-    return array
+    return as_positive(name, as_real(name, value), or_zero=or_zero)
 
 
 def as_number(name: str, value: Any, *, or_zero: bool = False) -> float:

@@ -5,6 +5,7 @@ that reads a changed global would silently give the old answer. Traced anew at e
 recognised by its operations, it does neither.
 """
 
+import dataclasses
 import functools
 import hashlib
 import re
@@ -15,7 +16,9 @@ import equinox as eqx
 import jax
 import jax.core
 import jax.extend.core as jex
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxnet.core.precision import accurate_products
 
@@ -179,7 +182,49 @@ def _by_text(setting: Any) -> str:
 def _contents(array: Any) -> Hashable:
     if isinstance(array, jax.core.Tracer):
         return id(array)
-    if jax.numpy.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
+    if jnp.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key):
         with jax.ensure_compile_time_eval():
             array = jax.random.key_data(array)
     return hashlib.sha256(np.ascontiguousarray(array).view(np.uint8)).digest()
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    value: Any
+
+
+def frozen(tree: Any) -> Any:
+    """`tree` with only arrays as leaves, for `jax.jit`, which is quicker to call than equinox's."""
+    return jax.tree.map(lambda leaf: leaf if eqx.is_array(leaf) else _Static(leaf), tree)
+
+
+def thawed(tree: Any) -> Any:
+    """What `frozen` was given."""
+
+    def is_static(node: Any) -> bool:
+        return isinstance(node, _Static)
+
+    return jax.tree.map(
+        lambda node: node.value if is_static(node) else node, tree, is_leaf=is_static
+    )
+
+
+def on_host(function: Callable[..., Any], like: Any, *arguments: Any) -> Array:
+    """`function`, which must use NumPy alone, called from compiled code for an array like `like`.
+
+    Arrays cross as 32-bit words: JAX would narrow them, since its own thread has float64 off.
+    """
+    leaves, structure = jax.tree.flatten(without_gradient(arguments))
+    kinds = [(leaf.dtype, leaf.shape) for leaf in map(jnp.asarray, leaves)]
+
+    def call(*words: Any) -> np.ndarray:
+        pairs = zip(map(np.asarray, words), kinds, strict=True)
+        arrays = (each.view(dtype).reshape(shape) for each, (dtype, shape) in pairs)
+        result = function(*structure.unflatten(arrays))
+        return np.array(result, like.dtype).ravel().view(np.uint32)
+
+    result = jax.ShapeDtypeStruct((like.size * like.dtype.itemsize // 4,), np.uint32)
+    words = (jnp.ravel(leaf).view(np.uint32) for leaf in leaves)
+    result = jax.pure_callback(call, result, *words, vmap_method="sequential")
+    return result.view(like.dtype).reshape(like.shape)

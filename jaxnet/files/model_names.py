@@ -15,16 +15,16 @@ from jaxnet.memories.polynomial import PolynomialMemory
 from jaxnet.memories.sparse_coding import SparseMemory
 from jaxnet.networks import gains
 from jaxnet.networks.conductance import ConductanceNetwork, ConductanceState, Leak
+from jaxnet.networks.coordinates import Angles, Line
 from jaxnet.networks.ei_memory import EICouplings, EIGain, EIMemory
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.linear import Cascade
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.tuning.cell_gains import CellGain
-from jaxnet.weights.base import Sum
+from jaxnet.weights.base import Dense, Scaled, Sparse, Sum
 from jaxnet.weights.blocks import Blocks
 from jaxnet.weights.circulant import Circulant, Harmonics
-from jaxnet.weights.matrices import Dense, Diagonal, LowRank
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.matrices import Diagonal, LowRank
 
 _WEIGHTS = {
     "Blocks": Blocks,
@@ -33,11 +33,13 @@ _WEIGHTS = {
     "Diagonal": Diagonal,
     "Harmonics": Harmonics,
     "LowRank": LowRank,
+    "Scaled": Scaled,
     "Sparse": Sparse,
     "Sum": Sum,
 }
 
 _MODELS = {
+    "Angles": Angles,
     "Cascade": Cascade,
     "ConductanceNetwork": ConductanceNetwork,
     "ConductanceState": ConductanceState,
@@ -45,6 +47,7 @@ _MODELS = {
     "EIMemory": EIMemory,
     "Hopfield": hopfield.Hopfield,
     "Integrator": Integrator,
+    "Line": Line,
     "PolynomialMemory": PolynomialMemory,
     "RandomPatterns": RandomPatterns,
     "RateNetwork": RateNetwork,

@@ -14,8 +14,7 @@ from jaxnet.core.results import Result
 from jaxnet.files.arrays import holds_arrays, read_array
 from jaxnet.files.labels import select
 from jaxnet.files.reading import reading, refuse_unused
-from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import as_weights
+from jaxnet.weights.base import AbstractWeights, as_weights
 
 
 class LoadedWeights(Result):

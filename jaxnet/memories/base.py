@@ -1,29 +1,81 @@
-"""What every binary memory holds: its patterns, and how many of them are stored."""
+"""What `recall` asks of a binary memory."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int32
+from jaxtyping import Array, Float, Int32
 
 from jaxnet.core.checks import as_count, is_concrete, refuse_if
 from jaxnet.core.errors import InputError
-from jaxnet.core.limits import free_bytes
-from jaxnet.memories.patterns import RandomPatterns, as_spins
+from jaxnet.core.precision import accurate_products
+from jaxnet.memories.fields import Fields
+from jaxnet.memories.patterns import check_pattern_shape
+from jaxnet.memories.plan import Costs, Plan
 
 
-class Memory(eqx.Module):
-    """A network of binary neurons that `recall` runs.
+class AbstractMemory(eqx.Module):
+    """A network of binary neurons that `recall` and `capacity` run.
 
-    Only the first `count` of its patterns are stored. Since `count` is an array, one compiled
-    program serves every load.
+    A subclass has a field `patterns`, (P, N), and defines `local_fields`. All else has a default.
+    For neurons that are 0 or 1, set `silent = 0`.
+
+    >>> class Strongest(jn.AbstractMemory):  # the nearest pattern alone pulls
+    ...     patterns: jax.Array
+    ...
+    ...     def local_fields(self, state):
+    ...         return self.patterns[jnp.argmax(self.patterns @ state)]
+    >>> jn.recall(Strongest(jnp.array([[1, 1, 1], [1, -1, -1]])), [-1, 1, 1]).states.tolist()
+    [1.0, 1.0, 1.0]
     """
+
+    patterns: eqx.AbstractVar[Any]
+    silent: ClassVar[int] = -1  # the state of a neuron that is not firing
+
+    @property
+    def size(self) -> int:
+        """The number of neurons."""
+        check_pattern_shape(np.shape(self.patterns))
+        return np.shape(self.patterns)[1]
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether updates are random even at zero temperature."""
+        return False
+
+    def local_fields(self, state: Float[Array, " N"]) -> Float[Array, " N"]:
+        """The field h on each neuron. A neuron fires if it is positive, and stays if it is zero."""
+        raise InputError(f"{type(self).__name__} must define `local_fields(self, state)`.")
+
+    def state_overlaps(self, state: Float[Array, " N"]) -> Float[Array, " P"]:
+        """The overlap with each pattern: by default `patterns @ state / N`."""
+        return jnp.asarray(self.patterns, float) @ state / self.size
+
+    def state_energy(self, state: Float[Array, " N"]) -> Float[Array, ""]:
+        """By default `-state . h / 2`, which is right for symmetric, pairwise weights."""
+        return -state @ self.local_fields(state) / 2
+
+    def fields(self, plan: Plan) -> Fields:
+        """The memory arranged for the engine. By default every flip works all fields out anew."""
+        return _LocalFields(self, plan)
+
+    def costs(self, ordered: bool, split: bool) -> Costs:
+        """What the engine plans by, for updates in order or not, on one device or `split`."""
+        return Costs((len(self.patterns), self.size), 4, self.size, block=self.size)
+
+    def neuron_table(self) -> tuple[Any, int]:
+        """The one large array that devices may share out, if any, and its axis of neurons."""
+        return None, 0
+
+
+class CountedMemory(AbstractMemory):
+    """Stores the first `count` patterns. That is an array, so one program serves every load."""
 
     count: Int32[Array, ""]
     shape: tuple[int, int] = eqx.field(static=True)
-    silent: ClassVar[int] = -1  # the state of a neuron that is not firing
 
     @property
     def size(self) -> int:
@@ -31,29 +83,36 @@ class Memory(eqx.Module):
         return self.shape[1]
 
 
-def as_patterns(patterns: Any) -> Any:
-    """Checked +-1 patterns, on the device unless they are too large for it."""
-    if isinstance(patterns, RandomPatterns):
-        return patterns
-    spins = as_spins("patterns", patterns)
-    check_pattern_shape(spins.shape)
-    if isinstance(spins, np.ndarray) and fits_one_device(spins):
-        return jax.device_put(spins)
-    return spins
+class _LocalFields(Fields):
+    """The summary is the states themselves, as floats of shape (B, N)."""
+
+    def __init__(self, memory: AbstractMemory, plan: Plan) -> None:
+        self.memory, self.plan, self.silent = memory, plan, memory.silent
+
+    def empty(self, trials: int) -> Array:
+        return jnp.zeros((trials, self.plan.size))
+
+    def add(self, summary: Array, rows: Array, change: Array) -> Array:
+        return summary.at[:, rows].add(change.astype(float), mode="drop", unique_indices=True)
+
+    def sums(self, summary: Array, rows: Array, spins: Array) -> Array:
+        fields = _each(self.memory.local_fields, summary)
+        if fields.shape != summary.shape:
+            raise InputError(
+                f"`local_fields` must return the shape {summary.shape[1:]}, not {fields.shape[1:]}."
+            )
+        return fields.at[:, rows].get(mode="clip")
+
+    def overlaps(self, summary: Array) -> Array:
+        return _each(self.memory.state_overlaps, summary)
+
+    def energy(self, summary: Array) -> Array:
+        return _each(self.memory.state_energy, summary)
 
 
-def fits_one_device(patterns: np.ndarray | Array) -> bool:
-    """Whether there is room for the patterns, and for the two copies that `recall` may arrange."""
-    copies = 3 if isinstance(patterns, np.ndarray) else 2
-    return patterns.nbytes < 2**24 or copies * patterns.nbytes < free_bytes()
-
-
-def check_pattern_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) != 2 or 0 in shape:
-        raise InputError(
-            f"`patterns` must have shape (P, N), a row for each of at least one pattern, not "
-            f"{shape}. Use `pattern[None]` for one, and `images.reshape(P, -1)` for images."
-        )
+def _each(function: Callable[[Array], Array], states: Array) -> Array:
+    with accurate_products():
+        return jax.vmap(function)(states)
 
 
 def as_stored_count(count: Any, available: int) -> Int32[Array, ""]:

@@ -1,5 +1,6 @@
 """The Hopfield network: +-1 patterns stored in pairwise weights."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -11,17 +12,20 @@ from jaxtyping import Array, ArrayLike, Float, Int8
 from jaxnet.core.checks import as_floats, check_choice, is_concrete
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
-from jaxnet.memories.base import Memory, as_patterns, as_stored_count
-from jaxnet.memories.patterns import RandomPatterns
+from jaxnet.memories.base import CountedMemory, as_stored_count
+from jaxnet.memories.fields import Fields
+from jaxnet.memories.matrix_fields import DenseFields, ProductFields, SparseFields
+from jaxnet.memories.overlap_fields import HebbFields, RunningHebbFields, overlap_costs
+from jaxnet.memories.patterns import RandomPatterns, as_patterns
+from jaxnet.memories.plan import Costs, Plan
 from jaxnet.memories.rules import RULES
 from jaxnet.networks.gains import Gain
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import Diagonal, LowRank, as_weights
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.base import AbstractWeights, Dense, Sparse, as_weights
+from jaxnet.weights.matrices import Diagonal, LowRank
 
 
-class Hopfield(Memory):
+class Hopfield(CountedMemory):
     """A network of N spins that stores P patterns. By the Hebb rule,
 
         J_ij = (1/N) sum_mu xi_i^mu xi_j^mu,   J_ii = 0,   E = -(1/2) sum_ij s_i J_ij s_j,
@@ -87,6 +91,43 @@ class Hopfield(Memory):
         """
         gain = gain if callable(gain) else Tanh(as_floats("gain", gain))
         return RateNetwork(self.weights, gain=gain, form="voltage")
+
+    def fields(self, plan: Plan) -> Fields:
+        stored = self.patterns, self.count, plan
+        if self.matrix is None:
+            whole = plan.update == "parallel" and plan.keep_blocks and plan.block == plan.size
+            return (RunningHebbFields if whole and math.prod(self.shape) < 2**31 else HebbFields)(
+                *stored
+            )
+        if not self._reads_rows(plan.update != "parallel", plan.split):
+            return ProductFields(self.matrix, *stored)
+        if self.most_inputs:
+            return SparseFields(self.most_inputs, self.matrix, *stored)
+        return DenseFields(self.matrix, *stored)
+
+    def costs(self, ordered: bool, split: bool) -> Costs:
+        if self.matrix is None:
+            return overlap_costs(self.patterns, 1)._replace(keeps_sums=True, matrix="integer")
+        by_rows, is_dense = self._reads_rows(ordered, split), isinstance(self.matrix, Dense)
+        return Costs(
+            self.shape,
+            8 * self.most_inputs if self.most_inputs else 4 * self.size,
+            self.size,
+            block=None if by_rows else 512 if ordered else self.size,
+            keeps_blocks=not (by_rows and is_dense),
+            matrix="real" if is_dense else None,
+        )
+
+    def neuron_table(self) -> tuple[Any, int]:
+        if self.matrix is None:
+            return self.patterns, 1
+        return self.matrix.matrix if isinstance(self.matrix, Dense) else None, 0
+
+    def _reads_rows(self, ordered: bool, split: bool) -> bool:
+        """Whether the matrix is best read row by row, and not through its own product."""
+        if isinstance(self.matrix, Sparse) and self.most_inputs:
+            return ordered or self.size * self.most_inputs <= 4 * self.matrix.values.size
+        return isinstance(self.matrix, Dense) and (ordered or split)
 
 
 class Tanh(eqx.Module):

@@ -7,18 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxnet.memories.engine.digits import contract
-from jaxnet.memories.engine.fields import Fields, sum_listed, take_rows
-from jaxnet.memories.engine.plan import Plan
-from jaxnet.memories.hopfield import Hopfield
+from jaxnet.memories.digits import contract
+from jaxnet.memories.engine.events import IntegerWeights, rounded_weights
+from jaxnet.memories.fields import Fields, is_tie, sum_listed, take_rows
+from jaxnet.memories.plan import Plan
 from jaxnet.memories.random_table import random_words
-from jaxnet.weights.matrices import Dense
-from jaxnet.weights.sparse import Sparse
-
-
-def is_tie(sums: Array, magnitudes: Array) -> Array:
-    """Whether sums of terms with these total magnitudes are zero but for rounding."""
-    return abs(sums) <= jnp.finfo(sums.dtype).eps * magnitudes
+from jaxnet.weights.base import AbstractWeights, Dense, Sparse
 
 
 class MatrixFields(Fields):
@@ -29,8 +23,8 @@ class MatrixFields(Fields):
 
     trial_axis = -1
 
-    def __init__(self, memory: Hopfield, plan: Plan) -> None:
-        self.memory, self.plan = memory, plan
+    def __init__(self, weights: Any, patterns: Any, count: Array, plan: Plan) -> None:
+        self.weights, self.patterns, self.count, self.plan = weights, patterns, count, plan
 
     @abc.abstractmethod
     def within(self, rows: Any) -> Float[Array, "K K"]:
@@ -42,6 +36,9 @@ class MatrixFields(Fields):
     def add(self, summary: Array, rows: Any, change: Array) -> Array:
         return summary.at[rows[0]].add(change.T.astype(float), mode="drop", unique_indices=True)
 
+    def as_integers(self, sums: Array, spins: Array) -> tuple[IntegerWeights, Array]:
+        return rounded_weights(self.weights.as_matrix(), sums)
+
     def coupling(self, rows: Any) -> Array:
         return jnp.tril(self.within(rows), -1)
 
@@ -49,8 +46,8 @@ class MatrixFields(Fields):
         return super().decide(jnp.where(is_tie(sums, rows[1]), 0, sums), rows, spins, barrier)
 
     def overlaps(self, summary: Array) -> Array:
-        sums = contract(summary.T, jnp.asarray(self.memory.patterns, float))
-        stored = jnp.arange(sums.shape[-1]) < self.memory.count
+        sums = contract(summary.T, jnp.asarray(self.patterns, float))
+        stored = jnp.arange(sums.shape[-1]) < self.count
         return self.per_neuron(jnp.where(stored, sums, 0))
 
     def energy(self, summary: Array) -> Array:
@@ -63,8 +60,7 @@ class MatrixFields(Fields):
 
 class DenseFields(MatrixFields):
     def rows(self, neurons: Array) -> Any:
-        assert isinstance(self.memory.matrix, Dense)
-        weights = take_rows(self.memory.matrix.matrix, neurons, self.plan)
+        weights = take_rows(self.weights.matrix, neurons, self.plan)
         return neurons, abs(weights).sum(1), weights
 
     def sums(self, summary: Array, rows: Any, spins: Array) -> Array:
@@ -77,15 +73,13 @@ class DenseFields(MatrixFields):
 class SparseFields(MatrixFields):
     """Each neuron's synapses, padded to the number that the best connected one has."""
 
-    def __init__(self, memory: Hopfield, plan: Plan) -> None:
-        assert isinstance(memory.matrix, Sparse)
-        super().__init__(memory, plan)
-        self.starts = jnp.searchsorted(memory.matrix.rows, jnp.arange(plan.padded_size + 1))
+    def __init__(self, most_inputs: int, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.most_inputs = most_inputs
+        self.starts = jnp.searchsorted(self.weights.rows, jnp.arange(self.plan.padded_size + 1))
 
     def rows(self, neurons: Array) -> Any:
-        matrix = self.memory.matrix
-        assert isinstance(matrix, Sparse) and self.memory.most_inputs
-        synapses = self.starts[neurons, None] + jnp.arange(self.memory.most_inputs)
+        matrix, synapses = self.weights, self.starts[neurons, None] + jnp.arange(self.most_inputs)
         real = synapses < self.starts[neurons + 1, None]
         weights = jnp.where(real, matrix.values.at[synapses].get(mode="clip"), 0)
         return neurons, abs(weights).sum(1), weights, matrix.columns.at[synapses].get(mode="clip")
@@ -105,9 +99,8 @@ class SparseFields(MatrixFields):
 class ProductFields(MatrixFields):
     """Any structure, through its own product with whole states."""
 
-    def __init__(self, memory: Hopfield, plan: Plan) -> None:
-        super().__init__(memory, plan)
-        weights = memory.weights
+    def __init__(self, weights: AbstractWeights, patterns: Any, count: Array, plan: Plan) -> None:
+        super().__init__(weights, patterns, count, plan)
         self.multiply = weights.product(plan.batch)
         if isinstance(weights, Dense):
             self.magnitudes = abs(weights.matrix).sum(1)

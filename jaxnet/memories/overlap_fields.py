@@ -4,15 +4,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int8, Int32, UInt32
+from jaxtyping import Array, Int8, Int32, UInt32
 
+from jaxnet.memories.digits import contract, join, split
 from jaxnet.memories.engine.bits import pack, sign_products
-from jaxnet.memories.engine.digits import contract, join, split
-from jaxnet.memories.engine.fields import Decide, Fields, Noise, take_rows
-from jaxnet.memories.engine.plan import Plan, padded_count
-from jaxnet.memories.hopfield import Hopfield
+from jaxnet.memories.engine.events import IntegerWeights, hebb_weights
+from jaxnet.memories.fields import Fields, Noise, take_rows
 from jaxnet.memories.patterns import RandomPatterns, unpack
-from jaxnet.memories.polynomial import PolynomialMemory
+from jaxnet.memories.plan import Costs, Plan, padded_count
 
 
 class Block(NamedTuple):
@@ -46,9 +45,9 @@ class OverlapFields(Fields):
     source: Array | RandomPatterns
     by_neuron: Array | None  # bytes or bits, where blocks aren't cut straight from the source
 
-    def __init__(self, memory: Hopfield | PolynomialMemory, plan: Plan) -> None:
-        self.plan, self.count, self.total = plan, memory.count, memory.shape[0]
-        source, by_neuron = memory.patterns, None
+    def __init__(self, patterns: Array | RandomPatterns, count: Array, plan: Plan) -> None:
+        self.plan, self.count, self.total = plan, count, len(patterns)
+        source, by_neuron = patterns, None
         if not isinstance(source, RandomPatterns):
             extra_neurons = 0 if plan.split else plan.padded_size - plan.size
             source = jnp.pad(source, ((0, len(self.stored) - self.total), (0, extra_neurons)))
@@ -110,11 +109,16 @@ class HebbFields(OverlapFields):
                 return weights.astype(jnp.float16)
         return split(weights, self.total)
 
-    def spill(self, coupling: Array, change: Array) -> Array:
-        products = super().spill(coupling, change)
+    def apply_coupling(self, coupling: Array, change: Array) -> Array:
+        products = super().apply_coupling(coupling, change)
         if coupling.dtype == jnp.int8:
             return join(products.swapaxes(0, 1), 2 * self.plan.block * self.total)
         return products.astype(jnp.int32)
+
+    def as_integers(self, sums: Array, spins: Array) -> tuple[IntegerWeights, Array]:
+        # Those weights keep their diagonal.
+        patterns = jnp.asarray(self.source)[: self.total]
+        return hebb_weights(patterns, self.count), sums + self.count * spins
 
     def barrier(self, noise: Noise) -> Array:
         return self.plan.size * super().barrier(noise)
@@ -170,50 +174,8 @@ class RunningHebbFields(HebbFields):
         return super().energy(summary[0])
 
 
-class PolynomialFields(OverlapFields):
-    """Half the energy gap between a spin's two signs, under E = -sum M^k / (k N^(k-1)).
-
-    It is (A xi - sum(B) s) / (2 k N^(k-1)), where A and M^k + B are the parts of (M + 2)^k that
-    are odd and even in the 2. It is not linear in the spins, so it has no coupling.
-    """
-
-    def __init__(self, memory: PolynomialMemory, plan: Plan) -> None:
-        super().__init__(memory, plan)
-        self.degree = memory.degree
-
-    def sums(self, summary: Array, rows: Block, spins: Array) -> Float[Array, "B K"]:
-        # A power of two scales exactly, so small cases keep their exact ties.
-        largest = jnp.int32(self.plan.size)
-        if self.plan.size**self.degree > 2**80:  # then small overlaps' powers would underflow
-            largest = abs(summary).max(-1, keepdims=True)
-        scale = (1 << (32 - lax.clz(largest + 1))).astype(float)
-        overlap, step = summary / scale, 2 / scale
-        power, odd, even = overlap, step, 0.0
-        for _ in range(self.degree - 1):
-            odd, even = overlap * odd + step * (power + even), overlap * even + step * odd
-            power = overlap * power
-        own = jnp.where(self.stored, even, 0).sum(-1, keepdims=True)
-        gap = rows.to_neurons(odd) - own * spins
-        # The floor keeps the sign of a field that would underflow.
-        unit = scale * (scale / self.plan.size) ** (self.degree - 1) / (2 * self.degree)
-        return gap * jnp.maximum(unit, 1e-20)
-
-    def coupling(self, rows: Block) -> None:
-        return None
-
-    def in_order(self, summary: Any, rows: Any, coupling: Any, old: Array, decide: Decide) -> Array:
-        """Jump from each flip to the next, working out the fields afresh after it."""
-
-        def next_flip(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            spins, reached = state
-            new = decide(self.sums(self.add(summary, rows, spins - old), rows, old))
-            flips = (new != old) & (places > reached)
-            reached = jnp.where(flips, places, len(places)).min(-1, keepdims=True)
-            return jnp.where(places == reached, new, spins), reached
-
-        places = jnp.arange(old.shape[1])
-        start = old, jnp.full((len(old), 1), -1, places.dtype)
-        return lax.while_loop(lambda state: state[1].min() < places[-1], next_flip, start)[0]
-
-    def energy(self, summary: Array) -> Array:
-        return -self.plan.size / self.degree * (self.overlaps(summary) ** self.degree).sum(-1)
+def overlap_costs(patterns: Array | RandomPatterns, bytes_each: int) -> Costs:
+    """For fields that touch so many bytes for each pattern and neuron."""
+    (count, size), generated = patterns.shape, isinstance(patterns, RandomPatterns)
+    row_bytes = bytes_each * padded_count(count)
+    return Costs((count, size), row_bytes, count, is_symmetric=True, is_generated=generated)

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int8, PRNGKeyArray, UInt32
 
 from jaxnet.core.checks import as_count, as_floats, as_key, is_concrete, readable, refuse_if
 from jaxnet.core.errors import InputError
-from jaxnet.core.limits import require_memory
+from jaxnet.core.limits import free_bytes, require_memory
 from jaxnet.memories.random_table import library_of, lowest, random_words, seed_of
 
 TILE = 64  # one hash gives one neuron's value in this many patterns
@@ -198,3 +198,37 @@ def _spin_complaint(name: str, array: np.ndarray, silent: int) -> str:
         f"`{name}` must hold only +1 and -1, {found} Convert 0/1 values with "
         f"`2.0 * {name} - 1`, and grey levels with `np.where({name} > threshold, 1, -1)`."
     )
+
+
+def as_patterns(patterns: Any) -> Any:
+    """Checked +-1 patterns, on the device unless they are too large for it."""
+    if isinstance(patterns, RandomPatterns):
+        return patterns
+    spins = as_spins("patterns", patterns)
+    check_pattern_shape(spins.shape)
+    if isinstance(spins, np.ndarray) and fits_one_device(spins):
+        return jax.device_put(spins)
+    return spins
+
+
+def fits_one_device(patterns: np.ndarray | Array) -> bool:
+    """Whether there is room for the patterns, and for the two copies that `recall` may arrange."""
+    copies = 3 if isinstance(patterns, np.ndarray) else 2
+    return patterns.nbytes < 2**24 or copies * patterns.nbytes < free_bytes()
+
+
+def check_pattern_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(
+            f"`patterns` must have shape (P, N), a row for each of at least one pattern, not "
+            f"{shape}. Use `pattern[None]` for one, and `images.reshape(P, -1)` for images."
+        )
+
+
+def with_stored_patterns(model: Any) -> Any:
+    """`model` with the values of any `RandomPatterns` in their place."""
+
+    def is_random(node: Any) -> bool:
+        return isinstance(node, RandomPatterns)
+
+    return jax.tree.map(lambda x: x.as_bytes() if is_random(x) else x, model, is_leaf=is_random)

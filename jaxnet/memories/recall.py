@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int32, PRNGKeyArray
 from jaxnet.core.checks import (
     as_count,
     as_key,
-    as_positive,
+    as_scalar,
     check_choice,
     check_neurons,
     is_concrete,
@@ -25,16 +25,17 @@ from jaxnet.core.errors import InputError
 from jaxnet.core.hardware import launch
 from jaxnet.core.limits import require_memory
 from jaxnet.core.results import Result
-from jaxnet.memories.base import Memory
+from jaxnet.core.staleness import drop_stale_programs
+from jaxnet.core.tracing import frozen
+from jaxnet.memories.base import AbstractMemory
+from jaxnet.memories.digits import SATURATION
 from jaxnet.memories.engine.batches import run_trials
-from jaxnet.memories.engine.digits import SATURATION
-from jaxnet.memories.engine.event_batches import run_events
-from jaxnet.memories.engine.event_plan import plan_events
-from jaxnet.memories.engine.plan import make_plan
+from jaxnet.memories.engine.event_batches import run_events, summarised
+from jaxnet.memories.engine.event_plan import event_layout, plan_events
 from jaxnet.memories.engine.settle import Stop
 from jaxnet.memories.engine.sharding import choose_devices, place
-from jaxnet.memories.hopfield import Hopfield
 from jaxnet.memories.patterns import as_spins
+from jaxnet.memories.plan import make_plan
 
 
 class Recall(Result):
@@ -62,7 +63,7 @@ class Recall(Result):
 
 
 def recall(
-    memory: Memory,
+    memory: AbstractMemory,
     cues: ArrayLike,
     update: Literal["sequential", "random", "parallel"] = "sequential",
     temperature: ArrayLike = 0.0,
@@ -80,7 +81,7 @@ def recall(
     The result is that of a plain loop over neurons, whatever the batch or the devices.
 
     Args:
-        memory: A `Hopfield`, `PolynomialMemory` or `SparseMemory`.
+        memory: A `Hopfield`, `PolynomialMemory` or `SparseMemory`, or your own `AbstractMemory`.
         cues: The starting states, (..., N): +-1, or 0/1 for a `SparseMemory`.
         update: `"sequential"` visits neurons 0, 1, ... N-1; `"random"` takes a new order each
             sweep, shared by the batch; `"parallel"` updates all at once.
@@ -88,7 +89,7 @@ def recall(
         key: Needed for noise and for random order. A trial's noise depends on the key and on its
             position among the cues.
         max_sweeps: Needed with noise. Otherwise each trial runs by default until it is fixed or in
-            a 2-cycle, for at most max(1000, N) sweeps, or 1000 with an explicit weight matrix.
+            a 2-cycle, for at most max(1000, N) sweeps, or 1000 if weights may be asymmetric.
         record: Keep the `"overlaps"`, `"energy"` or `"states"` after each sweep, as `history`.
 
     >>> patterns = jn.random_patterns(jax.random.key(0), 5, 200)
@@ -97,14 +98,15 @@ def recall(
     >>> bool((out.states == patterns).all())
     True
     """
-    if not isinstance(memory, Memory):
+    if not isinstance(memory, AbstractMemory):
         raise InputError(
             f"`memory` must be a binary memory such as `jn.Hopfield(patterns)`, not a "
             f"{type(memory).__name__}. Rate networks run through `jn.simulate`."
         )
     check_choice("update", update, ("sequential", "random", "parallel"))
     spins = _as_cues(cues, memory)
-    heat = _as_temperature(temperature, memory)
+    costs = memory.costs(update != "parallel", False)
+    heat = _as_temperature(temperature, memory.is_noisy, costs.shape)
     noisy = heat is not None
     if noisy or update == "random":
         key = as_key(key, "Recall with noise" if noisy else "Recall in random order")
@@ -114,7 +116,10 @@ def recall(
         raise InputError("With noise nothing settles: say how long to run, with `max_sweeps`.")
     noise = heat, key if noisy or update == "random" else None
 
-    limit = _generous_limit(memory) if max_sweeps is None else min(max_sweeps, 2**31 - 1)
+    # Symmetric memories always settle, in time; asymmetric weights may wander for ever.
+    generous = max(1000, costs.is_symmetric * memory.size)
+    limit = generous if max_sweeps is None else min(max_sweeps, 2**31 - 1)
+    drop_stale_programs(memory, _all_of, lambda: [np.ones(memory.size, np.int8)])
     if record is not None:
         check_choice("record", record, ("overlaps", "energy", "states"))
         if max_sweeps is None:
@@ -126,9 +131,18 @@ def recall(
     return Recall(**_run(memory, spins, update, noise, stop), recorded=record)
 
 
-def _run(memory: Any, cues: Any, update: str, noise: Any, stop: Stop) -> dict[str, Any]:
-    trials, (count, size) = math.prod(cues.shape[:-1]), memory.shape
+def _all_of(memory: AbstractMemory, state: Array) -> Any:
+    """Everything that `recall` computes with a user's memory or weights."""
+    plan = event_layout(memory.costs(False, False), 1, "parallel")
+    fields, rows, summary = summarised(plan, memory, state[None])
+    return fields.sums(summary, rows, state[None]), fields.overlaps(summary), fields.energy(summary)
+
+
+def _run(memory: AbstractMemory, cues: Any, update: str, noise: Any, stop: Stop) -> dict[str, Any]:
+    trials = math.prod(cues.shape[:-1])
     mesh, split = choose_devices(memory, trials, (cues, noise))
+    costs, memory = memory.costs(update != "parallel", split), frozen(memory)
+    count, size = costs.shape
     share = -(-trials // (mesh.size if mesh else 1))
     recorded = {"overlaps": count, "states": size}.get(stop.record or "", 1)
     require_memory(
@@ -140,11 +154,11 @@ def _run(memory: Any, cues: Any, update: str, noise: Any, stop: Stop) -> dict[st
     )
     noisy, recording = noise[0] is not None, stop.record is not None
     events = None
-    if isinstance(memory, Hopfield) and not (noisy or recording or mesh):
-        events = plan_events(memory, trials, update, np.asarray(stop.limit).item())
+    if not (noisy or recording or mesh):
+        events = plan_events(costs, trials, update, np.asarray(stop.limit).item())
     if events and not events.block_sweeps:
         return run_events(memory, cues, noise[1], stop, events.plan)
-    plan = make_plan(memory, share, update, noisy=noisy, recording=recording, split=split)
+    plan = make_plan(costs, share, update, noisy=noisy, recording=recording, split=split)
     if mesh:
         memory = place(memory, mesh, split)
         cues, noise = jax.device_put((cues, noise), NamedSharding(mesh, PartitionSpec()))
@@ -155,7 +169,7 @@ def _run(memory: Any, cues: Any, update: str, noise: Any, stop: Stop) -> dict[st
     return results
 
 
-def _as_cues(cues: Any, memory: Memory) -> Any:
+def _as_cues(cues: Any, memory: AbstractMemory) -> Any:
     spins = as_spins(
         "cues", cues.toarray() if hasattr(cues, "toarray") else cues, silent=memory.silent
     )
@@ -165,23 +179,15 @@ def _as_cues(cues: Any, memory: Memory) -> Any:
     return spins
 
 
-def _as_temperature(temperature: ArrayLike, memory: Memory) -> Array | None:
+def _as_temperature(
+    temperature: ArrayLike, spontaneous: bool, shape: tuple[int, int]
+) -> Array | None:
     """The temperature, or None if the dynamics are known to have no noise."""
-    spontaneous = getattr(memory, "background", None) is not None
     if isinstance(temperature, int | float) and temperature == 0 and not spontaneous:
         return None
-    heat = as_positive("temperature", temperature, or_zero=True)
-    if heat.ndim:
-        raise InputError(
-            f"`temperature` must be one number, not of shape {heat.shape}; `jax.vmap` takes many."
-        )
-    if math.prod(memory.shape) >= SATURATION:
-        hottest = SATURATION / 12 / memory.size  # noise reaches 12 T, and must not saturate
+    heat = as_scalar("temperature", temperature, or_zero=True)
+    if math.prod(shape) >= SATURATION:
+        hottest = SATURATION / 12 / shape[1]  # noise reaches 12 T, and must not saturate
         message = f"In so large a network `temperature` must be below {hottest:.0f}"
         heat = refuse_if(heat, readable(heat) > hottest, message)
     return heat if not is_concrete(heat) or float(heat) or spontaneous else None
-
-
-def _generous_limit(memory: Memory) -> int:
-    """Symmetric memories always settle, in time; asymmetric weights may wander for ever."""
-    return 1000 if getattr(memory, "matrix", None) is not None else max(1000, memory.size)

@@ -16,7 +16,7 @@ from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import matmul
 from jaxnet.memories.random_table import generator_for
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.base import Sparse
 
 _STORKEY_GROUP = 32  # patterns learned for each pass over the matrix
 

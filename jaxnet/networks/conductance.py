@@ -16,11 +16,11 @@ from jaxnet.core.checks import (
     refuse_if,
 )
 from jaxnet.core.errors import InputError
+from jaxnet.networks.base import AbstractNetwork
 from jaxnet.networks.gains import Gain, as_gain
-from jaxnet.weights.base import AbstractWeights
+from jaxnet.weights.base import AbstractWeights, Dense, Sparse, as_weights
 from jaxnet.weights.circulant import Circulant
-from jaxnet.weights.matrices import Dense, Diagonal, as_weights
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.matrices import Diagonal
 
 
 class ConductanceState(NamedTuple):
@@ -43,7 +43,7 @@ class Leak(eqx.Module):
         return self.rest - voltage
 
 
-class ConductanceNetwork(eqx.Module):
+class ConductanceNetwork(AbstractNetwork):
     """N neurons whose synapses pull the voltage towards a reversal potential.
 
         tau dV_i/dt = F(V_i) - sum over j of  A_ij g_j (V_i - E_j)  + bias + input
@@ -120,7 +120,7 @@ class ConductanceNetwork(eqx.Module):
         check_neurons("voltage", voltage, self.size)
         return ConductanceState(voltage, self._opening(voltage))
 
-    def firing_rates(self, state: ConductanceState) -> Array:
+    def firing_rates(self, state: ConductanceState, input: ArrayLike = 0.0) -> Array:
         """What the synapses relax towards, from 0 to 1: (..., N)."""
         return self._opening(self._checked(state).voltage)
 
@@ -149,9 +149,8 @@ class ConductanceNetwork(eqx.Module):
         driving = voltage if self.driving_voltage is None else self.driving_voltage
         own = jnp.vectorize(self._own_current, signature="(n)->(n)")(voltage)
         current = own + pull - conductance * driving + self.bias + input
-        return ConductanceState(
-            current / self.membrane_tau, (self._opening(voltage) - synapses) / self.synaptic_tau
-        )
+        opening = self.firing_rates(state) - synapses
+        return ConductanceState(current / self.membrane_tau, opening / self.synaptic_tau)
 
     def _opening(self, voltage: Array) -> Array:
         return jax.nn.sigmoid((voltage - self.threshold) / self.width)

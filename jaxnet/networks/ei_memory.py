@@ -13,7 +13,8 @@ from jaxnet.core.checks import (
     as_count,
     as_floats,
     as_key,
-    as_positive,
+    as_real,
+    as_scalar,
     check_neurons,
     is_concrete,
     readable,
@@ -22,9 +23,9 @@ from jaxnet.core.checks import (
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.weights.base import AbstractWeights
+from jaxnet.weights.base import AbstractWeights, Dense
 from jaxnet.weights.blocks import Blocks
-from jaxnet.weights.matrices import Dense, LowRank
+from jaxnet.weights.matrices import LowRank
 from jaxnet.weights.products import project
 
 
@@ -167,9 +168,9 @@ def ei_memory(
     patterns = _as_patterns(patterns)
     n = patterns.shape[1]
     couplings = _as_couplings(EICouplings.balanced(n) if couplings is None else couplings)
-    strength = _one("strength", as_floats("strength", strength))
-    tau = _one("tau", as_positive("tau", tau))
-    inhibitory_tau = _one("inhibitory_tau", as_positive("inhibitory_tau", inhibitory_tau))
+    strength = as_real("strength", strength)
+    tau = as_scalar("tau", tau)
+    inhibitory_tau = as_scalar("inhibitory_tau", inhibitory_tau)
     if reduced:
         tau = refuse_if(
             tau,
@@ -221,7 +222,7 @@ def _stored(patterns: Array, strength: Array) -> LowRank:
 
 
 def _random(n: int, disorder: ArrayLike, key: PRNGKeyArray | None) -> Dense | None:
-    disorder = _one("disorder", as_positive("disorder", disorder, or_zero=True))
+    disorder = as_scalar("disorder", disorder, or_zero=True)
     if is_concrete(disorder) and float(disorder) == 0:
         return None
     key = as_key(key, "`disorder`")
@@ -255,17 +256,11 @@ def _state(pattern: Array, rate: Array, overlap: Array, inhibitory: Array, *, si
     return jnp.where(jnp.arange(size) < len(pattern), padded, inhibitory[..., None])
 
 
-def _one(name: str, value: Array) -> Array:
-    if value.ndim:
-        raise InputError(f"`{name}` must be one number. For many networks, use `jax.vmap`.")
-    return value
-
-
 def _as_couplings(couplings: EICouplings) -> EICouplings:
     if not isinstance(couplings, EICouplings):
         raise InputError(f"`couplings` must be `jn.EICouplings(...)`, not {couplings!r:.60}.")
     return EICouplings._make(
-        _one(name, as_floats(name, value) if "drive" in name else as_positive(name, value))
+        (as_real if "drive" in name else as_scalar)(name, value)
         for name, value in couplings._asdict().items()
     )
 

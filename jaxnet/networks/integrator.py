@@ -4,10 +4,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.core.checks import as_count, as_floats, check_neurons
-from jaxnet.core.errors import InputError
+from jaxnet.core.checks import as_count, as_floats, as_real, check_neurons
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import matmul
+from jaxnet.networks.coordinates import Line
 from jaxnet.networks.gains import Gain
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.matrices import LowRank
@@ -37,9 +37,7 @@ class Integrator(RateNetwork):
         tau: ArrayLike,
     ) -> None:
         self.encoder, self.decoder = as_floats("encoder", encoder), as_floats("decoder", decoder)
-        if np.ndim(mistuning):
-            raise InputError("`mistuning` must be one number. For many networks, use `jax.vmap`.")
-        feedback = (1 + as_floats("mistuning", mistuning)) * self.encoder
+        feedback = (1 + as_real("mistuning", mistuning)) * self.encoder
         super().__init__(LowRank(feedback[:, None], self.decoder[:, None]), gain, bias, tau)
 
     def eye_position(self, rates: ArrayLike) -> Array:
@@ -52,6 +50,9 @@ class Integrator(RateNetwork):
         return self.gain(
             as_floats("eye_position", eye_position)[..., None] * self.encoder + self.bias
         )
+
+    def coordinates(self) -> Line:
+        return Line(self.decoder, self.tuning_curves(np.linspace(-1, 1, 16)))
 
 
 def integrator(

@@ -9,25 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxnet.core.checks import as_count, as_entries, as_floats, as_key, as_number, as_positive
+from jaxnet.core.checks import (
+    as_count,
+    as_entries,
+    as_floats,
+    as_key,
+    as_number,
+    as_positive,
+    as_real,
+    as_scalar,
+)
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import matmul
 from jaxnet.networks.rate import RateNetwork
-from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import Dense, as_weights
-from jaxnet.weights.sparse import Sparse
-
-
-def is_linear(net: Any) -> bool:
-    """Whether `net` is a `RateNetwork` whose gain returns what it is given."""
-    if getattr(type(net), "vector_field", None) is not RateNetwork.vector_field:
-        return False
-    if getattr(net.gain, "function", None) is jax.nn.identity:
-        return True
-    drive = jax.ShapeDtypeStruct((net.size,), jnp.result_type(float))
-    gain = jax.make_jaxpr(lambda drive: net.gain(drive))(drive).jaxpr
-    return gain.outvars == gain.invars
+from jaxnet.weights.base import AbstractWeights, Dense, Sparse, as_weights
 
 
 def linear_network(weights: Any, tau: ArrayLike = 1.0) -> RateNetwork:
@@ -90,7 +86,7 @@ def feedforward_chain(n: int, weight: ArrayLike = 1.0, *, tau: ArrayLike = 1.0) 
     import scipy.sparse  # slow to import
 
     links = Sparse(scipy.sparse.eye_array(as_count("n", n, minimum=2), k=-1))
-    return linear_network(links * _scalar("weight", weight), tau)
+    return linear_network(links * as_real("weight", weight), tau)
 
 
 def balanced_pair(
@@ -103,7 +99,7 @@ def balanced_pair(
     >>> jn.balanced_pair(2, 1.5).weights.as_matrix().tolist()
     [[2.0, -3.0], [2.0, -3.0]]
     """
-    weight, inhibition = _scalar("weight", weight), _scalar("inhibition", inhibition)
+    weight, inhibition = as_real("weight", weight), as_real("inhibition", inhibition)
     return linear_network(jnp.array(2 * [[weight, -inhibition * weight]]), tau)
 
 
@@ -132,7 +128,7 @@ def random_network(
 ) -> RateNetwork:
     """Independent Gaussian weights, whose eigenvalues fill a disc of about that radius."""
     n = as_count("n", n)
-    deviation = _scalar("radius", radius) / np.sqrt(n)
+    deviation = as_real("radius", radius) / np.sqrt(n)
     return linear_network(deviation * jax.random.normal(_matrix_key(key, n), (n, n)), tau)
 
 
@@ -171,15 +167,9 @@ def dale_network(
     deviations = as_positive("deviations", deviations, or_zero=True)
     if deviations.shape != (2,):
         raise InputError("`deviations` must be two numbers: (excitatory, inhibitory).")
-    mean = as_positive("mean", _scalar("mean", mean))
-    inhibition = as_positive("inhibition", _scalar("inhibition", inhibition))
+    mean = as_scalar("mean", mean)
+    inhibition = as_scalar("inhibition", inhibition)
     return linear_network(_dale(_matrix_key(key, n), n, count, mean, deviations, inhibition), tau)
-
-
-def _scalar(name: str, value: ArrayLike) -> Array:
-    if (array := as_floats(name, value)).ndim:
-        raise InputError(f"`{name}` must be one number. For a batch of networks, use `jax.vmap`.")
-    return array
 
 
 def _matrix_key(key: PRNGKeyArray, n: int) -> PRNGKeyArray:

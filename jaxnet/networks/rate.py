@@ -1,28 +1,25 @@
 """The one rate model behind linear, ring, line and excitatory-inhibitory networks."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxnet.core.checks import as_floats, as_positive, check_choice, check_neurons, check_per_neuron
 from jaxnet.core.errors import InputError
-from jaxnet.networks.gains import Gain, as_gain
+from jaxnet.core.staleness import drop_stale_programs, users_code
+from jaxnet.networks.base import AbstractNetwork
+from jaxnet.networks.coordinates import AbstractCoordinates, Angles
+from jaxnet.networks.gains import Gain, PlainGain, as_gain
 from jaxnet.numerics.rows import total
-from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import as_weights
+from jaxnet.weights.base import AbstractWeights, as_weights
 
 
-class Steered(NamedTuple):
-    """The input that a vector field receives when a `Velocity` is among the inputs."""
-
-    current: ArrayLike
-    velocity: Array  # one speed for each axis of the ring or torus
-
-
-class RateNetwork(eqx.Module):
+class RateNetwork(AbstractNetwork):
     """A network of N rate neurons, in one of two forms.
 
         "rate":     tau dr/dt = -r + gain(W r + bias + input)
@@ -80,15 +77,14 @@ class RateNetwork(eqx.Module):
         """The number of neurons."""
         return self.weights.shape[0]
 
-    def vector_field(self, state: ArrayLike, input: ArrayLike | Steered = 0.0) -> Array:
+    def vector_field(self, state: ArrayLike, input: ArrayLike = 0.0) -> Array:
         """d(state)/dt, for states of shape (..., N)."""
         state = jnp.asarray(state, float)
         rates = self.firing_rates(state, input)
         target = rates if self.form == "rate" else self._received(rates, input)
-        change = (target - state) * (1 / self.tau)
-        return change - self._steering(state, input) if isinstance(input, Steered) else change
+        return (target - state) * (1 / self.tau)
 
-    def firing_rates(self, state: ArrayLike, input: ArrayLike | Steered = 0.0) -> Array:
+    def firing_rates(self, state: ArrayLike, input: ArrayLike = 0.0) -> Array:
         """The output of the gain: `gain(W r + bias + input)`, or `gain(u)` in voltage form."""
         state = jnp.asarray(state, float)
         check_neurons("state", state, self.size)
@@ -103,25 +99,56 @@ class RateNetwork(eqx.Module):
         new = new_weights, self.bias + extra_bias
         return eqx.tree_at(lambda net: (net.weights, net.bias), self, new)
 
-    def _received(self, rates: Array, input: ArrayLike | Steered) -> Array:
-        current = input.current if isinstance(input, Steered) else input
-        if jnp.ndim(current) and jnp.shape(current)[-1] != 1:
-            check_neurons("input", current, self.size)
-        return self.weights.apply(rates) + self.bias + jnp.asarray(current)
+    def initial_state(self) -> Any:
+        return np.broadcast_to(0.0, self.size)
 
-    def _steering(self, state: Array, input: Steered) -> Array:
-        """The velocity times the slope, along the ring, of what the state relaxes towards.
+    def coordinates(self) -> AbstractCoordinates | None:
+        angles = super().coordinates()
+        # Voltages have no natural scale, and a cue that is too weak can fall silent.
+        return angles and Angles(angles.as_angles().positions, 1 if self.form == "rate" else 100)
+
+    def steering(self, state: Array, input: ArrayLike, velocity: Array) -> Array:
+        """Minus the velocity times the slope, along the ring, of what the state relaxes towards.
 
         In voltage form this is Zhang's kernel, `w - tau v dw/dx`. In rate form it is that kernel's
         first-order effect: whole, it smears the bump, which then falls behind when `v` changes.
         """
         sent = state if self.form == "rate" else self._gains(state)
         slopes = enumerate(self.weights.slopes())
-        turn = total(input.velocity[..., axis, None] * slope.apply(sent) for axis, slope in slopes)
+        turn = -total(velocity[..., axis, None] * slope.apply(sent) for axis, slope in slopes)
         if self.form == "voltage":
             return turn
         drive, turn = jnp.broadcast_arrays(self._received(state, input), turn)
         return jax.jvp(self._gains, (drive,), (turn,))[1]
+
+    @property
+    def is_vectorised(self) -> bool:
+        methods = type(self).vector_field, type(self).firing_rates
+        return methods == (RateNetwork.vector_field, RateNetwork.firing_rates)
+
+    @property
+    def is_linear(self) -> bool:
+        if not self.is_vectorised or self.gain == PlainGain(jax.nn.identity):
+            return self.is_vectorised
+        drive = jax.ShapeDtypeStruct((self.size,), jnp.result_type(float))
+        gain = jax.make_jaxpr(lambda drive: self.gain(drive))(drive).jaxpr
+        return gain.outvars == gain.invars
+
+    @property
+    def leak(self) -> Any:
+        return 1 / np.asarray(self.tau, float)
+
+    def drop_stale_programs(self, examples: Callable[[], tuple[Any, Any]]) -> None:
+        if not self.is_vectorised or users_code(self.weights):
+            return super().drop_stale_programs(examples)
+        # A gain is quicker to trace than the whole field.
+        drive = jax.ShapeDtypeStruct((self.size,), jnp.result_type(float))
+        drop_stale_programs(self.gain, lambda gain, drive: gain(drive), lambda: [drive])
+
+    def _received(self, rates: Array, input: ArrayLike) -> Array:
+        if jnp.ndim(input) and jnp.shape(input)[-1] != 1:
+            check_neurons("input", input, self.size)
+        return self.weights.apply(rates) + self.bias + jnp.asarray(input)
 
     def _gains(self, drives: Array) -> Array:
         def gain(drive: Array) -> Array:
@@ -131,12 +158,3 @@ class RateNetwork(eqx.Module):
             return rates
 
         return jnp.vectorize(gain, signature="(n)->(n)")(drives)
-
-
-def time_constants(net: Any) -> list[Any]:
-    """A model's own `tau` or, if it has none, that of each network inside it."""
-
-    def has_tau(node: Any) -> bool:
-        return hasattr(node, "vector_field") and getattr(node, "tau", None) is not None
-
-    return [node.tau for node in jax.tree.leaves(net, is_leaf=has_tau) if has_tau(node)]

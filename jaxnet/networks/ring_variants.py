@@ -10,9 +10,10 @@ from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.networks.rings import ring, ring_positions
+from jaxnet.weights.base import Dense
 from jaxnet.weights.blocks import Blocks
 from jaxnet.weights.circulant import Circulant, Harmonics, cheapest_circulant
-from jaxnet.weights.matrices import Dense, LowRank
+from jaxnet.weights.matrices import LowRank
 
 
 def small_ring(

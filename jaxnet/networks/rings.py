@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike
 from jaxnet.core.checks import as_count, as_floats, as_positive, is_concrete
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
+from jaxnet.networks.base import Network, angles_of
 from jaxnet.networks.gains import DivisiveNormalisation
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.weights.circulant import Harmonics, cheapest_circulant
@@ -78,7 +79,7 @@ def gaussian_ring(
     return RateNetwork(weights, gain, tau=tau, form="voltage", positions=angles)
 
 
-def cue(net: RateNetwork, angle: ArrayLike, width: ArrayLike = 0.5) -> Array:
+def cue(net: Network, angle: ArrayLike, width: ArrayLike = 0.5) -> Array:
     """An input that peaks at 1 for the neurons that prefer `angle`: `exp(-d^2 / (2 width^2))`.
 
     `angle` is (...), or (..., 2) on a torus, and the result is (..., N).
@@ -87,7 +88,7 @@ def cue(net: RateNetwork, angle: ArrayLike, width: ArrayLike = 0.5) -> Array:
     1.0
     """
     angle, width = as_floats("angle", angle), as_positive("width", width)
-    positions = ring_positions(net.size) if net.positions is None else net.positions
+    positions = angles_of(net).positions
     rows = positions.shape[:-1]
     if rows and angle.shape[-1:] != rows:
         raise InputError(

@@ -10,6 +10,8 @@ from jaxnet.core.precision import epsilon, full_precision
 from jaxnet.numerics.rows import Operator, norm, probe_like, unit
 
 _MOST_RESTARTS = 200
+_DEPTH = 16  # vectors between restarts; each is orthogonalised against all before it
+_WHOLE_SPACE = 40  # up to this size one cycle spans everything, and is exact
 
 
 class Mode(NamedTuple):
@@ -30,9 +32,8 @@ def rightmost(
     hide among much faster oscillations, which `frequency` reveals.
     """
     size = like.shape[-1]
-    depth = size if size <= 40 else 16
-    probes = probe_like(jnp.zeros((1, size + depth + 1), like.dtype))[0]
-    probes = jnp.roll(probes, 7 * seed)
+    depth = size if size <= _WHOLE_SPACE else _DEPTH
+    probes = jnp.roll(_probes(like, depth), 7 * seed)
 
     def restart(carry: tuple[Mode, Array]) -> tuple[Mode, Array]:
         old, count = carry
@@ -50,6 +51,7 @@ def rightmost(
         frequency = jnp.maximum(old.frequency, values.imag.max(axis=-1))
         spacing = (value - values[:, min(1, size - 1)]).real
         residual = jnp.abs(hessenberg[:, -1, -1] * mixture[:, -1]) * (depth < size)
+        # Rounding in the products leaves a residual of some tens of epsilons of the largest mode.
         allowed = tolerance * jnp.maximum(jnp.abs(value.real), spacing) + 30 * epsilon() * radius
         vector = jnp.einsum("bj,bjn->bn", mixture.real, basis[:, :-1], precision=full_precision())
         return Mode(value, unit(vector), radius, frequency, residual <= allowed), count + 1
@@ -64,6 +66,18 @@ def rightmost(
     return lax.while_loop(unfinished, restart, first)[0]
 
 
+def ritz_values(operator: Operator, like: Array, count: int) -> Array:
+    """Estimates of each row's outermost eigenvalues, (B, <= count), from one cycle."""
+    count = min(count, like.shape[-1])
+    hessenberg = _arnoldi(operator, unit(probe_like(like)), _probes(like, count), count)[1]
+    return jnp.linalg.eigvals(hessenberg[:, :-1])
+
+
+def _probes(like: Array, depth: int) -> Array:
+    """One long vector, each window of which is a direction with a share in every mode."""
+    return probe_like(jnp.zeros((1, like.shape[-1] + depth + 1), like.dtype))[0]
+
+
 def _arnoldi(operator: Operator, start: Array, probes: Array, depth: int) -> tuple[Array, Array]:
     """An orthonormal basis, (B, depth + 1, n), and the operator in it, (B, depth + 1, depth)."""
     rows, size = start.shape
@@ -72,18 +86,20 @@ def _arnoldi(operator: Operator, start: Array, probes: Array, depth: int) -> tup
         basis, hessenberg = carry
 
         def project_out(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            image, removed, speck, _ = carry
+            image, removed, perturbation, _ = carry
             overlaps = jnp.einsum("bjn,bn->bj", basis, image, precision=full_precision())
             rest = image - jnp.einsum("bj,bjn->bn", overlaps, basis, precision=full_precision())
-            # What is left after much has cancelled is not yet orthogonal.
-            again = (jnp.any(norm(rest) < 0.7 * norm(image)) | speck.any()) & (index + 1 < size)
-            return rest + speck, removed + overlaps, jnp.zeros_like(speck), again
+            # What is left after much has cancelled is not yet orthogonal. 0.7 is the usual test.
+            again = (jnp.any(norm(rest) < 0.7 * norm(image)) | perturbation.any()) & (
+                index + 1 < size
+            )
+            return rest + perturbation, removed + overlaps, jnp.zeros_like(perturbation), again
 
         image = operator(basis[:, index])
-        # When the basis already holds the whole image, this speck gives it a new direction.
-        speck = unit(lax.dynamic_slice_in_dim(probes, index + 1, size))
-        speck *= 0.1 * epsilon() * (norm(image) + epsilon())
-        first = image, jnp.zeros_like(hessenberg[..., 0]), speck, jnp.array(True)
+        # When the basis already holds the whole image, this perturbation gives it a new direction.
+        perturbation = unit(lax.dynamic_slice_in_dim(probes, index + 1, size))
+        perturbation *= 0.1 * epsilon() * (norm(image) + epsilon())
+        first = image, jnp.zeros_like(hessenberg[..., 0]), perturbation, jnp.array(True)
         image, overlaps, *_ = lax.while_loop(lambda carry: carry[3], project_out, first)
         column = overlaps.at[:, index + 1].set(norm(image)[:, 0])
         return basis.at[:, index + 1].set(unit(image)), hessenberg.at[..., index].set(column)

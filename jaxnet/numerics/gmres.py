@@ -15,12 +15,16 @@ from jaxnet.numerics.rows import Operator, combine, divide, dot, norm
 
 _BLOCK = 8  # directions projected out at a time
 _MOST_RESTARTS = 40
+_STAGNATION = 0.9  # a cycle that leaves more of the residual than this is the last
+# The basis holds about this many numbers, to stay in a cache, within these depths.
+_BASIS_SIZE, _SHALLOWEST, _DEEPEST = 2**19, 24, 256
 
 
 def solve(operator: Operator, target: Array) -> Array:
     """The `x` with `operator(x) = target`, differentiable, and NaN in rows that have none."""
 
     def checked(operator: Operator, target: Array) -> Array:
+        # Aim for rounding, and accept half the digits.
         solution, error = gmres(operator, target, 16 * epsilon())
         return jnp.where(error < 4 * epsilon() ** 0.5, solution, jnp.nan)
 
@@ -37,7 +41,8 @@ def gmres(operator: Operator, target: Array, tolerance: float | Array) -> tuple[
     def unfinished(carry: tuple[Array, ...]) -> Array:
         _, residual, previous, restarts = carry
         error = norm(residual)
-        return jnp.any((error > tolerance) & (error < 0.9 * previous)) & (restarts < _MOST_RESTARTS)
+        improving = (error > tolerance) & (error < _STAGNATION * previous)
+        return jnp.any(improving) & (restarts < _MOST_RESTARTS)
 
     def restart(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         solution, residual, _, restarts = carry
@@ -61,7 +66,9 @@ class _Cycle(NamedTuple):
 def _cycle(operator: Operator, target: Array, tolerance: float | Array) -> Array:
     """One cycle, in the adaptive "simpler GMRES" form, which needs no small matrix."""
     # Small problems get a deep basis, which makes the method as sure as a direct one.
-    depth = min(target.shape[-1], max(24, min(256, 2**19 // max(target.size, 1))))
+    depth = min(
+        target.shape[-1], max(_SHALLOWEST, min(_DEEPEST, _BASIS_SIZE // (target.size or 1)))
+    )
     empty = jnp.zeros((-(-depth // _BLOCK) * _BLOCK, *target.shape), target.dtype)
 
     def extend(cycle: _Cycle) -> _Cycle:
@@ -82,6 +89,7 @@ def _cycle(operator: Operator, target: Array, tolerance: float | Array) -> Array
         direction, image = factor * direction, factor * image
         step = dot(image, cycle.residual)
         residual = cycle.residual - step * image
+        # While the residual falls it is the best next direction; when it stalls, Arnoldi's is.
         return _Cycle(
             cycle.used + 1,
             lax.dynamic_update_index_in_dim(cycle.directions, direction, cycle.used, 0),

@@ -13,8 +13,9 @@ from jaxnet.core.errors import SolveError
 from jaxnet.core.limits import require_memory
 from jaxnet.numerics.eigenvalues import rightmost_first
 from jaxnet.numerics.exponential import Series
-from jaxnet.numerics.lanczos import HostOperator
-from jaxnet.numerics.stability import Rounding, Spectrum, mode_margins, row_rates, whole_spectrum
+from jaxnet.numerics.lanczos import HostOperator, random_start
+from jaxnet.numerics.power import largest_growth
+from jaxnet.numerics.stability import Rounding, Spectrum, mode_margins, row_rates
 
 EigenSearch = Callable[[HostOperator, np.ndarray, int, float, float], tuple[np.ndarray, np.ndarray]]
 
@@ -32,19 +33,6 @@ class Leading(NamedTuple):
     vectors: np.ndarray  # (size, k), of unit length
 
 
-@few_threads
-def leading_spectrum(operator: Any, k: int, rounding: Rounding) -> Spectrum:
-    """At least the `k` rightmost eigenvalues: by a search if that works, or else all of them."""
-    size = operator.shape[0]
-    if size > SMALL_SIZE:
-        try:
-            search = _arpack_or_decay if size > DENSE_SIZE else _arpack
-            return checked_modes(operator, k, rounding, search).spectrum
-        except SolveError as error:
-            require_decomposable(size, error)
-    return whole_spectrum(operator @ np.eye(size), rounding)
-
-
 def require_decomposable(size: int, failure: SolveError) -> None:
     """After a search has failed, refuse unless the whole matrix can take its place."""
     if size > LARGEST_DECOMPOSED:
@@ -57,13 +45,14 @@ def require_decomposable(size: int, failure: SolveError) -> None:
     )
 
 
-def checked_modes(operator: Any, k: int, rounding: Rounding, search: EigenSearch) -> Leading:
+@few_threads
+def checked_modes(operator: Any, k: int, rounding: Rounding) -> Leading:
     """`leading_modes`, if the transpose has the same ones. Ill-conditioned ones differ there."""
     size, scale = operator.shape[0], typical_rate(operator)
-    values, right = leading_modes(operator, k, search)
+    values, right = leading_modes(operator, k)
     start = (right.real + right.imag) @ np.random.default_rng(0).uniform(1, 2, k)
     start += 1e-6 * np.random.default_rng(1).normal(size=size)
-    again, left = search(operator.T.__matmul__, start, k, scale, _TOLERANCE)
+    again, left = _search_for(operator)(operator.T.__matmul__, start, k, scale, _TOLERANCE)
     distances = np.abs(values.real[:, None] - again.real)
     distances += np.abs(np.abs(values.imag)[:, None] - np.abs(again.imag))
     errors, left = distances.min(axis=1), left[:, distances.argmin(axis=1)]
@@ -76,19 +65,16 @@ def checked_modes(operator: Any, k: int, rounding: Rounding, search: EigenSearch
 
 def typical_rate(operator: Any) -> float:
     """Roughly the largest eigenvalue's magnitude."""
-    probe = np.random.default_rng(0).normal(size=operator.shape[0])
-    for _ in range(8):
-        probe = operator @ (probe / (np.linalg.norm(probe) or 1))
-    return float(np.linalg.norm(probe)) or 1.0
+    return largest_growth(operator.__matmul__, random_start(operator.shape[0])[:, 0]) or 1.0
 
 
-def leading_modes(operator: Any, k: int, search: EigenSearch) -> tuple[np.ndarray, np.ndarray]:
+def leading_modes(operator: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The `k` rightmost eigenvalues of a real operator, (k,), and unit eigenvectors, (size, k).
 
     A Krylov method sees only one copy of a repeated eigenvalue, and symmetric networks have many.
     So the search is repeated, with the modes found so far removed, until it finds none that leads.
     """
-    product, size = operator.__matmul__, operator.shape[0]
+    product, size, search = operator.__matmul__, operator.shape[0], _search_for(operator)
     require_memory(
         8 * size * (12 * k + 80),
         f"Finding {k:,} modes of {size:,} variables",
@@ -131,6 +117,13 @@ def _without(product: HostOperator, basis: np.ndarray, parked: float) -> HostOpe
     return deflated if basis.size else product
 
 
+def _search_for(operator: Any) -> EigenSearch:
+    if operator.shape[0] <= DENSE_SIZE:
+        return _arpack  # if that fails, all the eigenvalues cost less than a second try
+    # Large stored weights are nearly always random, and so have a crowded edge.
+    return _arpack_or_decay if isinstance(operator, linalg.LinearOperator) else _by_decay
+
+
 def _arpack(
     product: HostOperator, start: np.ndarray, k: int, scale: float, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -151,11 +144,10 @@ def _arpack_or_decay(*problem: Any) -> tuple[np.ndarray, np.ndarray]:
     try:
         return _arpack(*problem)
     except SolveError:
-        return slowest_by_decay(*problem)
+        return _by_decay(*problem)
 
 
-@few_threads
-def slowest_by_decay(
+def _by_decay(
     product: HostOperator, start: np.ndarray, k: int, scale: float, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The `k` rightmost eigenvalues of `A` and their vectors, as the largest of `exp(A t)`.

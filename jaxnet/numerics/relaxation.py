@@ -11,13 +11,13 @@ from jaxnet.numerics.gmres import solve
 from jaxnet.numerics.rows import Flow, divide, norm
 
 
-def unrest(velocity: Array, states: Array, rate: Array | float) -> Array:
+def relative_residual(velocity: Array, states: Array, rate: Array | float) -> Array:
     """How far states are from rest, relative to their size, (B, 1)."""
     return divide(norm(velocity), rate * norm(states))
 
 
 def equilibrium(flow: Flow, states: Array, rate: Array, tolerance: float | Array) -> Array:
-    """Where `flow` comes to rest, differentiated implicitly. Check `unrest` afterwards."""
+    """Where `flow` comes to rest, differentiated implicitly. Check its residual afterwards."""
     return lax.custom_root(
         flow,
         lax.stop_gradient(states),
@@ -38,7 +38,7 @@ class _Relaxing(NamedTuple):
 def relax(
     flow: Flow, states: Array, rate: Array, tolerance: float | Array, steps: int | Array = 5000
 ) -> Array:
-    """Follow `flow` until the `unrest` is below `tolerance`, or rounding stops its fall.
+    """Follow `flow` until its relative residual is below `tolerance`, or rounding stops its fall.
 
     An error-controlled solver hovers at its tolerance and never arrives. Here each step is as
     long as the velocity takes to change, so the approach goes on at any distance from rest.
@@ -46,7 +46,7 @@ def relax(
     vanished = epsilon() ** 2 * norm(states)
 
     def moving(now: _Relaxing) -> Array:
-        error = unrest(now.velocity, now.states, rate)
+        error = relative_residual(now.velocity, now.states, rate)
         at_floor = (now.stalled > 8) & (error < 1000 * epsilon())
         return (error > tolerance) & ~at_floor & (norm(now.states) > vanished)
 
@@ -58,6 +58,7 @@ def relax(
         used, velocity = lax.fori_loop(0, 3, stage, jnp.stack(2 * [now.velocity]))
         speed = norm(velocity)
         change = jnp.nan_to_num(divide(norm(velocity - now.velocity), norm(now.velocity)), nan=5)
+        # A decaying mode changes its velocity by under 1 in a stable step; 0.7 is the aim.
         accepted = change < 1.5
         return _Relaxing(
             jnp.where(accepted, now.states + now.dt * used, now.states),

@@ -1,4 +1,6 @@
-"""Rotations of a ring or torus: whether a network has them, and how they act on its states."""
+"""Angles, and the rotations of states on a ring or torus."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +8,9 @@ import numpy as np
 from jaxtyping import Array
 
 Lattice = tuple[int, ...]
+
+# Following finer ripples of a travelling bump would take ever shorter steps.
+HIGHEST_HARMONIC = 64
 
 
 def grid_positions(grid: Lattice, size: int) -> np.ndarray:
@@ -44,3 +49,13 @@ def _modes(states: Array, grid: Lattice) -> Array:
 def _states(modes: Array, grid: Lattice) -> Array:
     shaped = jnp.fft.irfftn(modes, grid, tuple(range(-len(grid), 0)))
     return jax.lax.collapse(shaped, shaped.ndim - len(grid) - 1)
+
+
+def wrapped(angles: Any) -> Any:
+    """Angles brought between -pi and pi. Small ones keep all their digits."""
+    return angles - 2 * np.pi * (angles / (2 * np.pi)).round()
+
+
+def even_angles(count: int) -> np.ndarray:
+    """Angles round the circle, in the range that decoding gives, but clear of its ends."""
+    return (np.arange(count) + 0.5) * (2 * np.pi / count) - np.pi

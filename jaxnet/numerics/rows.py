@@ -67,3 +67,10 @@ def lengths(states: PyTree) -> Array:
 def per_trial(values: Array, like: Array) -> Array:
     """`values`, one for each trial, shaped to broadcast against `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def linearised(flow: Flow, rows: Array) -> tuple[Array, Operator, Operator]:
+    """The velocity at each row, and products with the Jacobian there and with its transpose."""
+    velocity, jacobian = jax.linearize(flow, rows)
+    transpose = jax.linear_transpose(jacobian, rows)
+    return velocity, jacobian, lambda vectors: transpose(vectors)[0]

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from jaxnet.numerics.eigenvalues import blocks, rightmost_first
+from jaxnet.numerics.power import largest_growth
 
 NAMES = np.array(["stable", "marginal", "unstable"])
 STABLE, MARGINAL, UNSTABLE = range(3)
@@ -85,8 +86,8 @@ def _block_spectrum(block: np.ndarray, rates: np.ndarray, share: float) -> Spect
             return np.inf
         if not resolvent.max() < 1e100:
             return np.inf
-        together = _perron_root(lambda x: resolvent @ (rates * x), len(block))
-        apart = _perron_root(lambda x: resolvent**2 @ (squares @ x), len(block))
+        together = largest_growth(lambda x: resolvent @ (rates * x), np.ones(len(block)))
+        apart = largest_growth(lambda x: resolvent**2 @ (squares @ x), np.ones(len(block)))
         return share * (together + apart**0.5) + error * float(np.linalg.norm(resolvent))
 
     # First order is far too gloomy where eigenvalues coincide. The pseudospectrum is not.
@@ -103,13 +104,3 @@ def _block_spectrum(block: np.ndarray, rates: np.ndarray, share: float) -> Spect
         near = doubtful & (np.abs(points - point) <= 2 * np.abs(points.real))
         margins[near], doubtful[near] = nearness * np.abs(values[near].real), False
     return Spectrum(values, margins)
-
-
-def _perron_root(product: Callable[[np.ndarray], np.ndarray], size: int) -> float:
-    """The spectral radius of a matrix with no negative entry, roughly."""
-    vector, lengths = np.ones(size), []
-    for _ in range(8):
-        vector = product(vector)
-        lengths.append(vector.max() or 1e-100)
-        vector /= lengths[-1]
-    return float(np.exp(np.log(lengths[-4:]).mean()))

@@ -3,7 +3,6 @@ from ._attractors import bump as bump
 from ._attractors import comparison as comparison
 from ._attractors import fixed_points as fixed_points
 from ._attractors import flow as flow
-from ._attractors import spectrum as spectrum
 from ._drift import drift_study as drift_study
 from ._ei_memory import bifurcation as bifurcation
 from ._ei_memory import phase_plane as phase_plane
@@ -11,6 +10,7 @@ from ._linear import analysis as analysis
 from ._linear import modes as modes
 from ._linear import pseudospectrum as pseudospectrum
 from ._linear import schur_form as schur_form
+from ._linear import spectrum as spectrum
 from ._linear import transient_gain as transient_gain
 from ._linear import weights as weights
 from ._memory import basins as basins

@@ -108,15 +108,6 @@ def fixed_points(points: "FixedPoints", ax: Axes | None = None) -> Axes:
     return ax
 
 
-def spectrum(eigenvalues: Any, ax: Axes | None = None) -> Axes:
-    """Eigenvalues in the complex plane. Those to the right of the line grow."""
-    values = np.ravel(eigenvalues)
-    ax = labelled_axes(ax, "growth rate (per unit time)", "angular frequency (rad per unit time)")
-    ax.axvline(0, color=THEORY, linewidth=0.8)
-    ax.plot(np.real(values), np.imag(values), "o", color=colour(0), markersize=4)
-    return ax
-
-
 def activity_map(ax: Axes, times: np.ndarray, places: np.ndarray, states: np.ndarray) -> Axes:
     image = ax.pcolormesh(
         times, places, states.T, cmap="viridis", shading="nearest", rasterized=True

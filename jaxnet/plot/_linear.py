@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import LogFormatterSciNotation, MaxNLocator
 
+from jaxnet.networks.base import matrix_in
 from jaxnet.plot._style import THEORY, colour, labelled_axes
-from jaxnet.weights.matrices import as_weights
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def weights(weights: Any, ax: Axes | None = None) -> Axes:
     """A weight matrix, or a network's: excitation in red and inhibition in blue."""
-    matrix = np.asarray(as_weights(getattr(weights, "weights", weights)).as_matrix())
+    matrix = np.asarray(matrix_in(weights).as_matrix())
     return _draw_matrix(matrix, matrix.shape, "neuron", "weight", ax)
 
 
@@ -31,14 +31,24 @@ def schur_form(form: "SchurForm", ax: Axes | None = None) -> Axes:
     return _draw_matrix(sizes, sizes.shape, "pattern", "|feedforward weight| (1 / time)", ax)
 
 
+def spectrum(eigenvalues: Any, ax: Axes | None = None) -> Axes:
+    """Eigenvalues in the complex plane. Those to the right of the dashed line grow."""
+    values = np.ravel(eigenvalues)
+    ax = labelled_axes(ax, "growth rate (1 / time)", "frequency (rad / time)")
+    size = np.clip(50 / np.sqrt(len(values) or 1), 2, 6)
+    ax.plot(np.real(values), np.imag(values), "o", color=colour(1), ms=size, mew=0)
+    ax.axvline(0, color=THEORY, linestyle="--", linewidth=1)
+    return ax
+
+
 def modes(modes: "Modes", ax: Axes | None = None) -> Axes:
     """Eigenvalues in the complex plane. Modes to the right of the dashed line grow."""
-    return _draw_eigenvalues(modes.eigenvalues, ax)
+    return spectrum(modes.eigenvalues, ax)
 
 
 def pseudospectrum(grid: "Pseudospectrum", ax: Axes | None = None) -> Axes:
     """Eigenvalues over the regions that they could reach if the matrix changed by epsilon."""
-    ax = _draw_eigenvalues(grid.eigenvalues, ax)
+    ax = spectrum(grid.eigenvalues, ax)
     return _draw_distances(grid.real, grid.imag, grid.distance, ax)
 
 
@@ -57,7 +67,7 @@ def analysis(data: "xr.Dataset", axes: Any = None) -> Any:
         _draw_matrix(data["weights"].values, shape, "neuron", label, axes[0])
     else:
         _draw_note("The matrix is not drawn.", axes[0])
-    _draw_eigenvalues(data["growth_rate"].values + 1j * data["frequency"].values, axes[1])
+    spectrum(data["growth_rate"].values + 1j * data["frequency"].values, axes[1])
     if "distance" in data:
         _draw_distances(data["x"].values, data["y"].values, data["distance"].values, axes[1])
     if "gain" in data:
@@ -78,14 +88,6 @@ def _draw_matrix(
     image = ax.imshow(matrix, "RdBu_r", vmin=-limit, vmax=limit, extent=extent)
     ax.locator_params(integer=True, nbins=5)
     ax.figure.colorbar(image, ax=ax, label=label, extend="both" if np.any(sizes > limit) else None)
-    return ax
-
-
-def _draw_eigenvalues(eigenvalues: np.ndarray, ax: Axes | None) -> Axes:
-    ax = labelled_axes(ax, "growth rate (1 / time)", "frequency (rad / time)")
-    size = np.clip(50 / np.sqrt(len(eigenvalues)), 2, 6)
-    ax.plot(np.real(eigenvalues), np.imag(eigenvalues), "o", color=colour(1), ms=size, mew=0)
-    ax.axvline(0, color=THEORY, linestyle="--", linewidth=1)
     return ax
 
 

@@ -1,4 +1,7 @@
-"""Fixed steps: a lean loop for plain runs, and a checkpointed one when derivatives are taken."""
+"""Fixed steps of a diffrax solver, in one loop over chunks of steps.
+
+`diffeqsolve` can't serve here: no adjoint of its is both fast and good for `grad` and `jvp` alike.
+"""
 
 import dataclasses
 import functools
@@ -18,7 +21,7 @@ from jaxnet.core.hardware import on_gpu
 from jaxnet.core.tracing import Traced, trace
 from jaxnet.simulation.fused.program import Unsupported
 from jaxnet.simulation.inputs import by_stretch
-from jaxnet.simulation.schedule import Chunks, Clock, Schedule
+from jaxnet.simulation.schedule import Chunks, Clock, Schedule, chunks_between_saves
 from jaxnet.simulation.solvers import is_too_coarse, take_step
 from jaxnet.simulation.system import Status, System, blown_up
 
@@ -26,6 +29,10 @@ from jaxnet.simulation.system import Status, System, blown_up
 _STEPS_PER_GPU_TURN = 10
 # Checking the step size costs three steps.
 _STEPS_PER_CHECK = 150
+
+
+_Outcome = tuple[PyTree, PyTree, Array]  # the record, the states, and whose steps were too large
+_Advance = Callable[..., tuple[PyTree, Array]]
 
 
 class _Stepper(eqx.Module):
@@ -37,9 +44,10 @@ class _Stepper(eqx.Module):
     schedule: Schedule
     fused: bool = eqx.field(static=True)
 
-    def record(self, states: PyTree, index: Array, offset: Array | None) -> PyTree:
-        """Observe the states `offset` after the start of a step."""
-        if offset is not None:
+    def record(self, states: PyTree, index: Array, save: Array) -> PyTree:
+        """What is observed at a save, from the states at the step before it."""
+        if (offsets := self.schedule.save_offsets) is not None:
+            offset = jnp.asarray(offsets).at[save].get(mode="clip")
             states = self.step(states, self.schedule.clock_at(index)._replace(dt=offset))
         return self.observe(states)
 
@@ -104,10 +112,10 @@ def integrate_fixed(
     )
     stepper = _Stepper(*functions, schedule, fused)
     if chunks is not None:
-        recorded, final, coarse = _run(stepper, initial, chunks)
+        recorded, final, coarse = _run_in_either_mode(stepper, initial, chunks)
     else:
         advance = _advance_reversibly if reversible else _advance
-        recorded, final, coarse = _run_by_saves(stepper, initial, advance)
+        recorded, final, coarse = _run(stepper, initial, chunks_between_saves(schedule), advance)
     failures = [blown_up(lax.stop_gradient(final)), coarse]
     status = jnp.select(
         failures, [Status.BLEW_UP.value, Status.STEP_TOO_LARGE.value], Status.OK.value
@@ -116,42 +124,49 @@ def integrate_fixed(
 
 
 @eqx.filter_custom_jvp
-def _run(stepper: _Stepper, initial: PyTree, chunks: Chunks) -> tuple[PyTree, PyTree, Array]:
-    return _run_by_saves(stepper, initial, _advance)
+def _run_in_either_mode(stepper: _Stepper, initial: PyTree, chunks: Chunks) -> _Outcome:
+    return _run(stepper, initial, chunks_between_saves(stepper.schedule), _advance)
 
 
-@_run.def_jvp
+@_run_in_either_mode.def_jvp
 def _(primals: Any, tangents: Any) -> Any:
-    return eqx.filter_jvp(_run_by_chunks, primals, tangents)
+    advance = functools.partial(_advance_by_scan, primals[2])
+    return eqx.filter_jvp(functools.partial(_run, advance=advance), primals, tangents)
 
 
-def _run_by_saves(
-    stepper: _Stepper, initial: PyTree, advance: Callable[..., PyTree]
-) -> tuple[PyTree, PyTree, Array]:
-    """Go from save to save, in loops whose lengths are values and so never recompile."""
-    schedule, count = stepper.schedule, len(stepper.schedule.save_steps)
-    stops = jnp.append(schedule.save_steps, schedule.total)
-    starts = jnp.append(jnp.int32(0), schedule.save_steps)
+def _run(stepper: _Stepper, initial: PyTree, chunks: Chunks, advance: _Advance) -> _Outcome:
+    """The loop. Only the start of each group of chunks is kept for the backward pass."""
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def reach(states: PyTree, save: Array) -> tuple[PyTree, PyTree, Array]:
-        states, coarse = advance(stepper, states, starts[save], stops[save])
-        offset = None if schedule.save_offsets is None else schedule.save_offsets[save % count]
-        return states, stepper.record(states, stops[save], offset), coarse
+    def saved(kept: PyTree, saves: Array, seen: PyTree) -> PyTree:
+        options: dict[str, Any] = {"mode": "drop", "unique_indices": True}
+        return jax.tree.map(lambda kept, new: kept.at[:, saves].set(new, **options), kept, seen)
 
-    def visit(carry: Any, save: Array) -> tuple[Any, None]:
-        kept, states, was_coarse = carry
-        states, seen, coarse = reach(states, save)
-        # The last turn, from the last save to the end, is out of bounds and writes nothing.
-        kept = jax.tree.map(lambda kept, new: kept.at[:, save].set(new, mode="drop"), kept, seen)
+    def chunk(carry: _Outcome, span: tuple[Array, Array, Array]) -> tuple[_Outcome, None]:
+        (kept, states, was_coarse), (start, stop, save) = carry, span
+        kept = saved(kept, save, stepper.record(states, start, save))
+        states, coarse = advance(stepper, states, start, stop)
         return (kept, states, was_coarse | coarse), None
 
-    shapes = jax.eval_shape(lambda: stepper.observe(initial))
+    def group(carry: _Outcome, spans: tuple[Array, Array, Array]) -> tuple[_Outcome, None]:
+        kept, states, coarse = lax.scan(chunk, carry, spans)[0]
+        if chunks.longest:  # chunks of fixed length may be single steps, too short to check each
+            coarse |= stepper.too_coarse(states, stepper.schedule.clock_at(spans[1][-1] - 1))
+        return (kept, states, coarse), None
+
+    count, shapes = len(stepper.schedule.save_steps), jax.eval_shape(stepper.observe, initial)
     empty = jax.tree.map(lambda s: jnp.zeros((s.shape[0], count, *s.shape[1:]), s.dtype), shapes)
-    return lax.scan(visit, (empty, initial, _none_of(initial)), jnp.arange(count + 1))[0]
+    kept, final, coarse = lax.scan(
+        jax.checkpoint(group, prevent_cse=False) if len(chunks.starts) > 1 else group,
+        (empty, initial, _none_of(initial)),
+        (chunks.starts, chunks.stops, chunks.saves),
+    )[0]
+    last = jax.tree.map(lambda part: part[:, None], stepper.observe(final))
+    return saved(kept, chunks.final_saves, last), final, coarse
 
 
 def _advance(stepper: _Stepper, states: PyTree, start: Array, stop: Array) -> tuple[PyTree, Array]:
+    """In loops whose lengths are values, and so never recompile."""
+
     def cross_stretch(carry: tuple[PyTree, Array, Array]) -> tuple[PyTree, Array, Array]:
         states, coarse, start = carry
         stretch = stepper.schedule.stretch_of(start)
@@ -215,45 +230,22 @@ def _advance_reversibly(
     return states, stepper.check(states, start, stop)
 
 
-def _run_by_chunks(
-    stepper: _Stepper, initial: PyTree, chunks: Chunks
-) -> tuple[PyTree, PyTree, Array]:
+def _advance_by_scan(
+    chunks: Chunks, stepper: _Stepper, states: PyTree, start: Array, stop: Array
+) -> tuple[PyTree, Array]:
     # Products are kept for the backward pass; the cheap work between them is done again.
-    remember = functools.partial(
-        jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable
-    )
+    policy = jax.checkpoint_policies.dots_saveable
 
-    @remember
+    @functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
     def step(states: PyTree, turn: tuple[Clock, Array]) -> tuple[PyTree, None]:
-        clock, real = turn
-        moved = stepper.step(states, clock)
+        moved = stepper.step(states, turn[0])
         if chunks.padded:
-            moved = jax.tree.map(functools.partial(jnp.where, real), moved, states)
+            moved = jax.tree.map(functools.partial(jnp.where, turn[1]), moved, states)
         return _unfused(moved) if chunks.unrolled > 1 else moved, None
 
-    def chunk(states: PyTree, span: tuple[Array, Array, Array | None]) -> tuple[PyTree, PyTree]:
-        start, length, offset = span
-        within = jnp.arange(chunks.longest, dtype=jnp.int32)
-        turns = stepper.schedule.clock_at(start + within), within < length
-        seen = stepper.record(states, start, offset)
-        return lax.scan(step, states, turns, unroll=chunks.unrolled)[0], seen
-
-    def group(states: PyTree, spans: Any) -> tuple[PyTree, PyTree]:
-        states, seen = lax.scan(chunk, states, spans)
-        last = stepper.schedule.clock_at(spans[0][-1] + spans[1][-1] - 1)
-        return states, (seen, stepper.too_coarse(states, last))
-
-    if len(chunks.starts) > 1:
-        group = jax.checkpoint(group, prevent_cse=False)
-    final, (seen, coarse) = lax.scan(
-        group, initial, (chunks.starts, chunks.lengths, chunks.offsets)
-    )
-
-    def gather(seen: Array, last: Array) -> Array:
-        in_order = jnp.concatenate([seen.reshape(-1, *last.shape), last[None]])
-        return jnp.moveaxis(in_order[chunks.saved], 0, 1)
-
-    return jax.tree.map(gather, seen, stepper.observe(final)), final, coarse.any(axis=0)
+    steps = start + jnp.arange(chunks.longest, dtype=jnp.int32)
+    turns = stepper.schedule.clock_at(steps), steps < stop
+    return lax.scan(step, states, turns, unroll=chunks.unrolled)[0], _none_of(states)
 
 
 def _unfused(states: PyTree) -> PyTree:

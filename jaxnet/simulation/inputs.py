@@ -1,8 +1,9 @@
 """Inputs that vary in time, and know when they jump."""
 
+import abc
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,17 +11,39 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.core.checks import as_floats, is_concrete, readable, refuse_if
+from jaxnet.core.checks import as_floats, as_real, is_concrete, readable, refuse_if
 from jaxnet.core.errors import InputError
-from jaxnet.core.tracing import trace
-from jaxnet.networks.rate import Steered
+from jaxnet.core.precision import epsilon
+from jaxnet.core.tracing import Traced, trace
+from jaxnet.networks.base import AbstractNetwork
 from jaxnet.numerics.rows import total
 
 
 class AbstractInput(eqx.Module):
-    """Inputs add with `+`: to each other, to arrays and to functions of time."""
+    """An input that varies in time. Inputs add with `+`: to each other, arrays and functions.
+
+    A subclass defines `at` and, if it jumps, `jumps`. Steps then land on each jump.
+
+    >>> class Sawtooth(jn.AbstractInput):
+    ...     def at(self, time):
+    ...         return jnp.where(time < 1, time, time - 1)
+    ...
+    ...     def jumps(self):
+    ...         return [1.0]
+    >>> integrator = jn.linear_network([[1.0]])
+    >>> round(float(jn.simulate(integrator, [0.0], 2.0, Sawtooth(), dt=0.7).final[0]), 5)
+    1.0
+    """
 
     __array_ufunc__ = None  # makes `numpy_array + input` come here
+
+    def at(self, time: Array) -> Array:
+        """The input, (..., N). At a jump it has the value that follows."""
+        raise InputError(f"{type(self).__name__} must define `at(self, time)`.")
+
+    def jumps(self) -> Any:
+        """The times at which it jumps."""
+        return ()
 
     def __add__(self, other: Any) -> "Superposition":
         return Superposition((*_terms(self), *_terms(_as_signal("inputs", other))))
@@ -28,11 +51,39 @@ class AbstractInput(eqx.Module):
     __radd__ = __add__
 
 
+class Drive(NamedTuple):
+    """All the inputs at one time."""
+
+    current: Any  # what `vector_field` receives
+    velocity: Any  # (..., axes) if a `Velocity` is among them, and else None
+
+
+class _Piecewise(AbstractInput):
+    """An input as the solvers read it, smooth between its edges."""
+
+    remainders: Array  # what rounding took from the edges
+
+    @property
+    @abc.abstractmethod
+    def edges(self) -> tuple[Array, ...]:
+        """The fields that hold its jumps, in order."""
+
+    @abc.abstractmethod
+    def read(self, time: Array, held: Array, rank: int) -> Array:
+        """Its value at `time`, on the piece that holds `held`, with `rank` axes for one trial."""
+
+    def at(self, time: Array) -> Array:
+        return self.read(time, time, 1)
+
+    def jumps(self) -> Array:
+        return jnp.hstack(self.edges)
+
+
 class Superposition(AbstractInput):
     terms: tuple[Any, ...]
 
 
-class Pulse(AbstractInput):
+class Pulse(_Piecewise):
     """The input `pattern`, of shape (..., N), while `start <= t < stop`, and zero otherwise.
 
     >>> net = jn.RateNetwork([[1.0]], gain=lambda drive: drive)  # a perfect integrator
@@ -44,18 +95,12 @@ class Pulse(AbstractInput):
     pattern: Array
     start: Array
     stop: Array
-    remainders: Array  # what rounding took from the edges
 
     def __init__(self, pattern: Any, start: ArrayLike = 0.0, stop: ArrayLike = math.inf) -> None:
         if isinstance(stop, float) and stop == math.inf:
             stop = float(np.finfo(np.float32).max)
         self.pattern = as_floats("pattern", pattern)
-        self.start, self.stop = as_floats("start", start), as_floats("stop", stop)
-        if self.start.ndim or self.stop.ndim:
-            raise InputError(
-                "A pulse's `start` and `stop` must each be one number. "
-                "For a batch of timings, use `jax.vmap`; for several pulses, add them."
-            )
+        self.start, self.stop = as_real("start", start), as_real("stop", stop)
         self.remainders = _remainders([start, stop])
         first, last = readable(self.start), readable(self.stop)
         self.start = refuse_if(
@@ -69,11 +114,11 @@ class Pulse(AbstractInput):
     def edges(self) -> tuple[Array, ...]:
         return self.start, self.stop
 
-    def at(self, time: Array, rank: int) -> Array:
-        return jnp.where((self.start <= time) & (time < self.stop), self.pattern, 0)
+    def read(self, time: Array, held: Array, rank: int) -> Array:
+        return jnp.where((self.start <= held) & (held < self.stop), self.pattern, 0)
 
 
-class Sampled(AbstractInput):
+class Sampled(_Piecewise):
     """A recorded input, held from each sample to the next. It is zero before the first.
 
     Args:
@@ -83,7 +128,6 @@ class Sampled(AbstractInput):
 
     times: Array
     values: Array
-    remainders: Array  # what rounding took from the times
 
     def __init__(self, times: Any, values: Any) -> None:
         self.times, self.values = as_floats("times", times), as_floats("values", values)
@@ -100,12 +144,12 @@ class Sampled(AbstractInput):
     def edges(self) -> tuple[Array, ...]:
         return (self.times,)
 
-    def at(self, time: Array, rank: int) -> Array:
+    def read(self, time: Array, held: Array, rank: int) -> Array:
         # A bare (T,) is one value for all neurons.
         axis = -1 if self.values.ndim == 1 else -1 - rank
         if self.values.shape[axis] != len(self.times):
             raise self._wrong_shape(rank)
-        latest = jnp.searchsorted(self.times, time, side="right", method="scan_unrolled") - 1
+        latest = jnp.searchsorted(self.times, held, side="right", method="scan_unrolled") - 1
         return jnp.where(latest >= 0, jnp.take(self.values, latest, axis, mode="clip"), 0)
 
     def _wrong_shape(self, rank: int) -> InputError:
@@ -118,7 +162,8 @@ class Velocity(AbstractInput):
 
     `signal` is a number, an array (...), a `Pulse`, a `Sampled` or a function of time. On a torus
     it has a last axis of two. It adds the kernel `-tau * signal * dw/dx` to the ring's own, `w`; in
-    rate form, through the gain's slope. The bump keeps its shape and follows any `signal` exactly.
+    rate form, through the gain's slope. In your own model it carries every variable round. The
+    bump keeps its shape and follows any `signal` exactly.
 
     >>> net = jn.ring(128)
     >>> run = jn.simulate(net, jn.bump(net, 0.0), 10, jn.Velocity(jn.Pulse(0.5, stop=2)))
@@ -132,42 +177,66 @@ class Velocity(AbstractInput):
         self.signal = _as_signal("signal", signal)
 
 
-def as_inputs(inputs: Any) -> Any:
-    """Check `inputs`, which may be a pytree of signals, and trace the functions among them."""
+class _TracedInput(_Piecewise):
+    """A user's function or input, traced so that no global in it can go stale."""
 
-    def traced(term: Any) -> Any:
-        if not callable(term):
-            return term
+    function: Traced
+    times: Any
+    marks: Any  # the same, until `by_stretch` replaces them
+
+    def __init__(self, function: Callable[[Array], Any], jumps: Any) -> None:
         try:
-            return trace(term, jax.ShapeDtypeStruct((), jnp.result_type(float)), reusable=True)
+            time = jax.ShapeDtypeStruct((), jnp.result_type(float))
+            self.function = trace(function, time, reusable=True)
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise InputError(
                 "An input function must be written in `jax.numpy`, with `jnp.where` in place of "
                 "`if`. For recorded values, use `Sampled`."
             ) from error
+        times = readable(as_floats("jumps", jumps))
+        self.times = (np if is_concrete(times) else jnp).sort(times, None)
+        self.marks, self.remainders = self.times if times.size else None, _remainders(self.times)
+
+    @property
+    def edges(self) -> tuple[Array, ...]:
+        return () if self.marks is None else (self.marks,)
+
+    def read(self, time: Array, held: Array, rank: int) -> Array:
+        if self.marks is not None:
+            piece = jnp.searchsorted(self.marks, held, side="right", method="scan_unrolled")
+            ends = jnp.hstack([-jnp.inf, jax.lax.stop_gradient(self.times), jnp.inf])
+            # A few roundings clear of each jump, since the function finds it by its own arithmetic.
+            margin = 4 * epsilon() * jnp.abs(time)
+            inside = jnp.clip(time, ends[piece] + margin, ends[piece + 1] - margin)
+            time += jax.lax.stop_gradient(inside - time)
+        return self.function(time)
+
+
+def as_inputs(inputs: Any) -> Any:
+    """Check `inputs`, which may be a pytree of signals, and trace the user's code among them."""
+
+    def is_users(node: Any) -> bool:
+        own = isinstance(node, _Piecewise | Superposition | Velocity)
+        return callable(node) or (isinstance(node, AbstractInput) and not own)
+
+    def traced(term: Any) -> Any:
+        if not is_users(term):
+            return term
+        is_input = isinstance(term, AbstractInput)
+        return _TracedInput(term.at, term.jumps()) if is_input else _TracedInput(term, ())
 
     signals = _each_signal(
         lambda node: _as_signal("inputs", node), 0.0 if inputs is None else inputs
     )
-    return jax.tree.map(traced, signals, is_leaf=callable)
+    return jax.tree.map(traced, signals, is_leaf=is_users)
 
 
-def input_at(inputs: Any, time: Array, held: Array, ring_axes: int) -> Any:
-    """What the vector field receives.
-
-    Functions are read at `time`, and inputs that jump at `held`, so that a step that ends on an
-    edge can keep to one side of it.
-    """
+def input_at(inputs: Any, time: Array, held: Array, net: AbstractNetwork) -> Drive:
+    """The inputs at `time`. `held` keeps a step that ends on an edge to one side of it."""
+    speeds = []
 
     def value(terms: list[Any], rank: int) -> Any:
-        values = [
-            term.at(held, rank)
-            if isinstance(term, Pulse | Sampled)
-            else term(time)
-            if callable(term)
-            else term
-            for term in terms
-        ]
+        values = [term.read(time, held, rank) if _is_piecewise(term) else term for term in terms]
         try:
             return jax.tree.map(lambda *parts: jnp.asarray(total(parts), float), *values or [0.0])
         except (TypeError, ValueError):
@@ -175,32 +244,30 @@ def input_at(inputs: Any, time: Array, held: Array, ring_axes: int) -> Any:
             raise InputError(f"Inputs of shapes {shapes} can't be added.") from None
 
     def received(signal: Any) -> Any:
-        current = value([term for term in _terms(signal) if not isinstance(term, Velocity)], 1)
-        speeds = [
-            s for term in _terms(signal) if isinstance(term, Velocity) for s in _terms(term.signal)
-        ]
-        if not speeds:
-            return current
-        if not ring_axes:
-            raise InputError(
-                "`Velocity` needs a ring or torus: weights with a `Circulant` or `Harmonics` part."
-            )
-        velocity = value(speeds, ring_axes - 1)
-        if ring_axes == 2 and velocity.shape[-1:] != (2,):
-            raise InputError(f"A velocity on a torus must be (..., 2), not {velocity.shape}.")
-        return Steered(current, velocity[..., None] if ring_axes == 1 else velocity)
+        speeds.extend(term.signal for term in _terms(signal) if isinstance(term, Velocity))
+        return value([term for term in _terms(signal) if not isinstance(term, Velocity)], 1)
 
-    return _each_signal(received, inputs)
+    current = _each_signal(received, inputs)
+    if not speeds:
+        return Drive(current, None)
+    if not (axes := len(net.lattice)):
+        raise InputError(
+            "`Velocity` needs a ring or torus: weights with a `Circulant` or `Harmonics` part."
+        )
+    velocity = value([term for speed in speeds for term in _terms(speed)], axes - 1)
+    if axes == 2 and velocity.shape[-1:] != (2,):
+        raise InputError(f"A velocity on a torus must be (..., 2), not {velocity.shape}.")
+    return Drive(current, velocity[..., None] if axes == 1 else velocity)
 
 
 def edges_of(inputs: Any) -> list[Array]:
     """The times at which any of `inputs` jumps."""
-    return [edge for term in _atoms(inputs) for edge in getattr(term, "edges", ())]
+    return [edge for term in _pieces(inputs) for edge in term.edges]
 
 
 def remainders_of(inputs: Any) -> list[Array]:
     """What rounding took from `edges_of(inputs)`, in the same order once flattened."""
-    return [term.remainders for term in _atoms(inputs) if isinstance(term, Pulse | Sampled)]
+    return [term.remainders for term in _pieces(inputs) if term.edges]
 
 
 def by_stretch(inputs: Any, ranks: Array) -> Any:
@@ -216,15 +283,16 @@ def by_stretch(inputs: Any, ranks: Array) -> Any:
         return ranks[used - edge.size : used].reshape(edge.shape)
 
     def replaced(term: Any) -> Any:
-        if not isinstance(term, Pulse | Sampled):
+        if not (_is_piecewise(term) and term.edges):
             return term
         return eqx.tree_at(lambda term: term.edges, term, tuple(map(ranked, term.edges)))
 
-    return jax.tree.map(replaced, inputs, is_leaf=_is_atom)
+    return jax.tree.map(replaced, inputs, is_leaf=_is_piecewise)
 
 
-def functions_of(inputs: Any) -> list[Any]:
-    return list(filter(callable, _atoms(inputs)))
+def functions_of(inputs: Any) -> list[Traced]:
+    """The inputs that vary between their edges too."""
+    return [term.function for term in _pieces(inputs) if isinstance(term, _TracedInput)]
 
 
 def _remainders(edges: Any) -> Any:
@@ -254,9 +322,9 @@ def _each_signal(function: Callable[[Any], Any], inputs: Any) -> Any:
     return jax.tree.map(function, inputs, is_leaf=is_signal)
 
 
-def _is_atom(node: Any) -> bool:
-    return isinstance(node, Pulse | Sampled) or callable(node)
+def _is_piecewise(node: Any) -> bool:
+    return isinstance(node, _Piecewise)
 
 
-def _atoms(inputs: Any) -> Iterator[Any]:
-    yield from jax.tree.leaves(inputs, is_leaf=_is_atom)
+def _pieces(inputs: Any) -> list[_Piecewise]:
+    return list(filter(_is_piecewise, jax.tree.leaves(inputs, is_leaf=_is_piecewise)))

@@ -1,7 +1,6 @@
 """Noise, as a linear map applied to independent draws of unit variance."""
 
 import abc
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +10,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxnet.core.checks import as_positive, check_per_neuron, readable, refuse_if
 from jaxnet.core.errors import InputError
-from jaxnet.networks.rate import RateNetwork, time_constants
+from jaxnet.networks.base import AbstractNetwork
+from jaxnet.numerics.rows import Flow
 
 _SMALL_MEAN = 12
 _UNCLEAR_TAU = "Noise is divided by `tau`. Give the module its own, one for each variable"
@@ -21,12 +21,17 @@ class AbstractNoise(eqx.Module):
     """`d(state) = vector_field dt + spread(dB)`, for one trial."""
 
     @abc.abstractmethod
-    def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
-        """The linear map from unit white noise, shaped like the state, to d(state)/dt."""
+    def spread(self, net: AbstractNetwork, state: PyTree, input: Any = 0.0) -> tuple[Flow, PyTree]:
+        """The linear map from unit white noise to d(state)/dt, and arrays like that noise."""
 
-    @abc.abstractmethod
-    def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
+    def draw(
+        self, key: PRNGKeyArray, net: AbstractNetwork, state: PyTree, input: Any, dt: Array
+    ) -> PyTree:
         """The noise of one step, with mean zero and variance one."""
+        sources, structure = jax.tree.flatten(self.spread(net, state, input)[1])
+        keys = jax.random.split(key, len(sources)) if sources[1:] else [key]
+        draws = (jax.random.normal(k, s.shape, s.dtype) for k, s in zip(keys, sources, strict=True))
+        return structure.unflatten(draws)
 
 
 class Additive(AbstractNoise):
@@ -34,9 +39,10 @@ class Additive(AbstractNoise):
 
     strength: PyTree
 
-    def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
+    def spread(self, net: AbstractNetwork, state: PyTree, input: Any = 0.0) -> tuple[Flow, PyTree]:
         def scale(variable: Array, strength: Array, tau: Array) -> Array:
-            check_per_neuron("noise", strength, variable.size)
+            if strength.shape != variable.shape:
+                check_per_neuron("noise", strength, variable.size)
             if jnp.shape(tau) not in ((), (1,), variable.shape):
                 raise InputError(
                     f"{_UNCLEAR_TAU}: its shape {jnp.shape(tau)} doesn't fit them all."
@@ -51,15 +57,7 @@ class Additive(AbstractNoise):
                 "`noise` must be a number, (N,), or a pytree like the state."
             ) from None
         scales = jax.tree.map(scale, state, strengths, taus)
-        return lambda white: jax.tree.map(jnp.multiply, scales, white)
-
-    def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
-        variables, structure = jax.tree.flatten(state)
-        keys = jax.random.split(key, len(variables)) if variables[1:] else [key]
-        draws = [
-            jax.random.normal(k, v.shape, v.dtype) for k, v in zip(keys, variables, strict=True)
-        ]
-        return jax.tree.unflatten(structure, draws)
+        return lambda white: jax.tree.map(jnp.multiply, scales, white), state
 
 
 class Poisson(AbstractNoise):
@@ -74,29 +72,27 @@ class Poisson(AbstractNoise):
     def __init__(self, rate: ArrayLike) -> None:
         self.rate = as_positive("rate", rate)
 
-    def spread(self, net: Any, state: PyTree, input: Any = 0.0) -> Callable[[PyTree], PyTree]:
-        deviation = _root(self._intensity(net, state, input)) / self.rate
-        if net.form == "rate":
-            return lambda white: deviation * white / net.tau
-        return lambda white: net.weights.apply(deviation * white) / net.tau
+    def spread(self, net: AbstractNetwork, state: PyTree, input: Any = 0.0) -> tuple[Flow, PyTree]:
+        rates, response = net.spike_response(state, input)
+        deviation = _root(self._intensity(rates)) / self.rate
+        return lambda white: response(deviation * white), rates
 
-    def draw(self, key: PRNGKeyArray, net: Any, state: PyTree, input: Any, dt: Array) -> PyTree:
-        expected = jax.lax.stop_gradient(self._intensity(net, state, input) * dt)
+    def draw(
+        self, key: PRNGKeyArray, net: AbstractNetwork, state: PyTree, input: Any, dt: Array
+    ) -> PyTree:
+        expected = jax.lax.stop_gradient(self._intensity(net.firing_rates(state, input)) * dt)
         surplus = spike_counts(key, expected) - expected
         return jnp.where(expected > 0, surplus / jnp.sqrt(expected), 0)
 
-    def _intensity(self, net: Any, state: PyTree, input: Any) -> Array:
-        if not isinstance(net, RateNetwork):
-            raise InputError("Poisson noise needs a `RateNetwork`, whose gain gives the rates.")
-        check_per_neuron("rate", self.rate, net.size)
-        rates = net.firing_rates(state, input)
+    def _intensity(self, rates: Array) -> Array:
+        check_per_neuron("rate", self.rate, len(rates))
         # A negative rate has no spikes to draw; NaN makes the run fail loudly.
         return self.rate * jnp.where(rates < 0, jnp.nan, rates)
 
 
-def _noise_tau(net: Any) -> PyTree:
+def _noise_tau(net: AbstractNetwork) -> PyTree:
     """The time constant that scales the noise. Networks inside one module must agree on it."""
-    tau, *others = time_constants(net) or [1.0]
+    tau, *others = net.time_constants() or [1.0]
     for other in others:
         differ = jnp.shape(other) != jnp.shape(tau) or readable(other) != readable(tau)
         tau = refuse_if(tau, differ, f"{_UNCLEAR_TAU}: the networks inside it differ in theirs")

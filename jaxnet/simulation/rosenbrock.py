@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxnet.networks.base import AbstractNetwork
 from jaxnet.numerics.rows import total
 from jaxnet.weights.products import project
 
@@ -51,7 +52,7 @@ class _Parabola(diffrax.AbstractLocalInterpolation):
 class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
     """A Rosenbrock-W method that is implicit in the leak and along a few directions.
 
-    It stands `-leak + (J + leak) modes^T modes` in for the Jacobian J, and inverts that by the
+    It approximates the Jacobian J by `-leak + (J + leak) modes^T modes`, and inverts that by the
     Woodbury identity. The modes affect only how long the steps can be, never the accuracy.
 
     Attributes:
@@ -78,7 +79,7 @@ class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: None, made_jump: Any
     ) -> tuple[Any, Any, Any, None, Any]:
         dt = terms.contr(t0, t1)
-        matrix = _StandIn(self, lambda y: terms.vf(t0, y, args), y0, _GAMMA * dt)
+        matrix = _ApproximateJacobian(self, lambda y: terms.vf(t0, y, args), y0, _GAMMA * dt)
         stages: list[Array] = []
         for explicit, implicit in zip(_EXPLICIT, _IMPLICIT, strict=True):
             time = t0 + sum(explicit) * dt
@@ -91,13 +92,13 @@ class LowRankImplicit(diffrax.AbstractAdaptiveSolver):
         return y0 + move, error, path, None, diffrax.RESULTS.successful
 
 
-class _StandIn:
-    """`1 - scale * stand-in for the Jacobian` at each of the states (..., N), ready to invert."""
+class _ApproximateJacobian:
+    """`1 - scale * approximate Jacobian` at each of the states (..., N), ready to invert."""
 
     def __init__(
         self, solver: LowRankImplicit, field: Callable[[Array], Array], states: Array, scale: Array
     ) -> None:
-        # Any stand-in gives the same solution, so it needs no derivative.
+        # Any approximation gives the same solution, so it needs no derivative.
         self.modes, leak = lax.stop_gradient((solver.modes, solver.leak))
 
         def coupling(mode: Array) -> Array:
@@ -128,10 +129,9 @@ class _StandIn:
         return error - rounding * _mixed(shares, jnp.sign(self.modes))
 
 
-def default_solver(net: Any) -> diffrax.AbstractSolver:
+def default_solver(net: AbstractNetwork) -> diffrax.AbstractSolver:
     """The solver for adaptive steps: explicit, unless the network names its `stiff_modes`."""
-    modes = getattr(net, "stiff_modes", None)
-    return diffrax.Tsit5() if modes is None else LowRankImplicit(modes, 1 / net.tau)
+    return LowRankImplicit(*stiffness) if (stiffness := net.stiffness()) else diffrax.Tsit5()
 
 
 def _mixed(amounts: Array, columns: Array) -> Array:

@@ -16,12 +16,13 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.core.checks import fail_if
 from jaxnet.core.tracing import without_gradient
-from jaxnet.numerics.power import ritz_values
+from jaxnet.networks.base import as_network
+from jaxnet.numerics.arnoldi import ritz_values
 from jaxnet.numerics.rows import per_trial, probe_like
 from jaxnet.simulation.adaptive import integrate_adaptively
 from jaxnet.simulation.inputs import edges_of, functions_of, input_at
 from jaxnet.simulation.switches import until_switch
-from jaxnet.simulation.system import Problem, Status, assemble, ring_axes
+from jaxnet.simulation.system import Problem, Status, assemble
 
 _PILOT_TRIALS = 8
 _MOST_EDGES = 16
@@ -54,7 +55,7 @@ def _safe_step(problem: Problem, duration: Array) -> tuple[Array, Array]:
 def _for_network(problem: Problem, duration: Array) -> Array:
     """A tenth of `tau`, or less if a mode met on the way is fast or rings for long."""
     system, initial = assemble(problem._replace(observe=lambda state: state))
-    chosen = _evenly(np.arange(math.prod(system.batch)), _PILOT_TRIALS)
+    shapes, chosen = problem.shapes, _evenly(np.arange(math.prod(system.batch)), _PILOT_TRIALS)
     system = dataclasses.replace(system, only_trials=jnp.asarray(chosen))
     initial = jax.tree.map(lambda part: part[chosen], initial)
 
@@ -80,7 +81,12 @@ def _for_network(problem: Problem, duration: Array) -> Array:
 
         states: PyTree = jax.tree.map(near, path, initial, probe_like(initial))
         field = functools.partial(system.field, times[save], times[save])
-        modes = ritz_values(field, states, _RITZ_VALUES)
+
+        def jacobian(rows: Array) -> Array:
+            images = shapes.pack(jax.jvp(field, (states,), (shapes.unpack(rows),))[1])
+            return jnp.where(jnp.isfinite(images), images, 0)
+
+        modes = ritz_values(jacobian, shapes.pack(states), _RITZ_VALUES)
         # Heun's error grows at the rate |mode|^3 dt^2 / 6, for as long as the mode lasts.
         speeds = jnp.abs(modes)
         fading = jnp.maximum(jnp.abs(modes.real), 1 / duration)
@@ -101,7 +107,7 @@ def _for_inputs(problem: Problem, duration: Array, steps: Array) -> tuple[Array,
     memory, functions = 10 * duration / steps, functions_of(problem.inputs)
 
     def read(time: Array) -> Array:
-        input = input_at(problem.inputs, time, -jnp.ones_like(time), ring_axes(problem.net))
+        input = input_at(problem.inputs, time, -jnp.ones_like(time), as_network(problem.net))
         return ravel_pytree(input)[0]
 
     def too_few(steps: Array) -> Array:

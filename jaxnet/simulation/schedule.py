@@ -75,19 +75,19 @@ class Schedule(eqx.Module):
 
 
 class Chunks(eqx.Module):
-    """The steps cut into a (groups, chunks) grid of fixed size, as reverse mode needs.
+    """The steps cut into a (groups, chunks) grid, so that saves fall at the chunks' starts.
 
-    Every save falls at the start of a chunk or at the end of the run. A group has about the square
-    root of all the steps, and is recomputed from its start in the backward pass.
+    Reverse mode needs chunks of a fixed length. A group then has about the square root of all the
+    steps, and is recomputed from its start in the backward pass.
     """
 
     starts: Any
-    lengths: Any
-    offsets: Any
-    saved: Any  # the chunk that each save begins; one past the last for the end of the run
-    longest: int = eqx.field(static=True)
-    unrolled: int = eqx.field(static=True)
-    padded: bool = eqx.field(static=True)
+    stops: Any
+    saves: Any  # the save that each chunk begins with, or one past the last for none
+    final_saves: Any  # those that no chunk begins with, at the end of the run
+    longest: int = eqx.field(static=True, default=0)  # zero if their lengths are free
+    unrolled: int = eqx.field(static=True, default=1)
+    padded: bool = eqx.field(static=True, default=False)
 
 
 def cut_stretches(
@@ -178,6 +178,12 @@ def _running_total(counts: Any, xp: Any) -> Any:
     return xp.concatenate([xp.zeros(1, np.int32), xp.cumsum(counts, dtype=np.int32)])
 
 
+def chunks_between_saves(schedule: Schedule) -> Chunks:
+    bounds = jnp.hstack([jnp.int32(0), schedule.save_steps, schedule.total])[:, None]
+    saves = np.roll(np.arange(len(bounds) - 1, dtype=np.int32), 1)[:, None]
+    return Chunks(bounds[:-1], bounds[1:], saves, saves[:0, 0])
+
+
 def plan_chunks(schedule: Schedule) -> Chunks:
     total, saves = int(schedule.total), np.asarray(schedule.save_steps)
     early = saves[saves < total]
@@ -201,17 +207,8 @@ def plan_chunks(schedule: Schedule) -> Chunks:
     groups = math.ceil(len(starts) / max(steps_per_group // longest, 1))
     size = groups * math.ceil(len(starts) / groups)
     starts = np.pad(starts, (0, size - len(starts)), constant_values=total).astype(np.int32)
-    lengths = np.diff(starts, append=np.int32(total))
-    saved = np.pad(first_chunks[1:], (0, len(saves) - len(early)), constant_values=size)
-    # Chunks that begin no save take any offset; nothing reads what they record.
-    save_of_chunk = np.minimum(np.searchsorted(saved, np.arange(size)), len(saves) - 1)
-    offsets = schedule.save_offsets
-    return Chunks(
-        starts.reshape(groups, -1),
-        lengths.reshape(groups, -1),
-        None if offsets is None else np.asarray(offsets)[save_of_chunk].reshape(groups, -1),
-        saved,
-        longest,
-        unrolled,
-        bool((lengths < longest).any()),
-    )
+    stops, begun = np.append(starts[1:], np.int32(total)), np.full(size, len(saves), np.int32)
+    begun[first_chunks[1:]] = np.arange(len(early))
+    starts, stops, begun = (part.reshape(groups, -1) for part in (starts, stops, begun))
+    late, padded = np.arange(len(early), len(saves)), bool((stops - starts < longest).any())
+    return Chunks(starts, stops, begun, late, longest, unrolled, padded)

@@ -29,8 +29,8 @@ from jaxnet.core.hardware import launch
 from jaxnet.core.limits import require_memory
 from jaxnet.core.results import Result
 from jaxnet.core.tracing import is_transformed, trace
-from jaxnet.networks.rate import RateNetwork
-from jaxnet.networks.staleness import drop_stale_programs
+from jaxnet.networks.base import Network, as_network
+from jaxnet.networks.states import as_states
 from jaxnet.simulation.adaptive import MAX_STEPS, integrate_adaptively
 from jaxnet.simulation.fixed import integrate_fixed
 from jaxnet.simulation.inputs import as_inputs, edges_of, remainders_of
@@ -39,8 +39,8 @@ from jaxnet.simulation.rosenbrock import LowRankImplicit, default_solver
 from jaxnet.simulation.safe_step import safe_step
 from jaxnet.simulation.schedule import plan_chunks, plan_steps
 from jaxnet.simulation.solvers import check_solver, is_explicit
-from jaxnet.simulation.system import Problem, Status, System, as_states, assemble, one_input
-from jaxnet.weights.circulant import cheapened
+from jaxnet.simulation.system import Problem, Status, System, assemble
+from jaxnet.weights.circulant import with_cheapest_circulants
 
 _FAILURES = {
     Status.BLEW_UP: (
@@ -80,7 +80,7 @@ class Run(Result):
 
 
 def simulate(
-    net: Any,
+    net: Network,
     initial: PyTree,
     duration: ArrayLike,
     inputs: Any = None,
@@ -125,21 +125,22 @@ def simulate(
     >>> run.states.shape, round(float(run.final[0, 0]), 4)  # exp(-1)
     ((5, 101, 3), 0.3679)
     """
-    initial = as_states("initial", net, initial)
-    if type(net) is RateNetwork:  # another module might read its kernel
-        net = cheapened(net)
+    network, (initial, shapes) = as_network(net), as_states("initial", net, initial)
+    if network.is_vectorised:
+        net = with_cheapest_circulants(net)
     duration = as_scalar("duration", duration)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
     noise, key = (None, None) if noise is None else (as_noise(noise), as_key(key, "`noise`"))
-    problem = Problem(net, initial, inputs, noise, key, _as_observer(observe, initial))
+    observe = _whole_state if observe is None else trace(observe, shapes.example(), reusable=True)
+    problem = Problem(net, initial, shapes, inputs, noise, key, observe)
 
     adaptive = dt is None and noise is None
     if solver is None:
-        solver = default_solver(net) if adaptive else diffrax.Heun()
+        solver = default_solver(network) if adaptive else diffrax.Heun()
     check_solver(solver, adaptive=adaptive)
     _check_options(adaptive, tolerance, adjoint, fused)
-    drop_stale_programs(net, initial, lambda: one_input(problem))
+    network.drop_stale_programs(problem.examples)
     adjoint = adjoint or _default_adjoint((problem, duration, times, dt))
 
     if adaptive:
@@ -280,17 +281,6 @@ def _as_times(times: Any, duration: Array) -> Array:
         return as_floats("times", np.minimum(given, end))
     # Unlike `minimum`, this keeps the whole derivative of a time that equals the duration.
     return times - jax.lax.stop_gradient(jnp.maximum(times - duration, 0))
-
-
-def _as_observer(
-    observe: Callable[[PyTree], PyTree] | None, initial: PyTree
-) -> Callable[[PyTree], PyTree]:
-    if observe is None:
-        return _whole_state
-    one_state = jax.tree.map(
-        lambda part: jax.ShapeDtypeStruct(part.shape[-1:], part.dtype), initial
-    )
-    return trace(observe, one_state, reusable=True)
 
 
 def _whole_state(state: PyTree) -> PyTree:

@@ -78,7 +78,7 @@ def take_step(
         # Held over the step, it makes Euler into Euler-Maruyama and Heun into its stochastic form.
         held = force(0)
         return take_step(solver, lambda *at: jax.tree.map(jnp.add, field(*at), held), state, dt)
-    elif isinstance(solver, diffrax.AbstractERK):
+    elif isinstance(solver, diffrax.AbstractERK) and type(solver).step is diffrax.AbstractERK.step:
         return _runge_kutta_step(solver.tableau, field, state, dt)
     solver = standalone(solver, "bounded", float(jnp.finfo(dt.dtype).eps) ** 0.6)
     memory = solver.init(term, zero, dt, state, None)
@@ -121,7 +121,7 @@ def _scaled(tree: PyTree, factor: Array | float) -> PyTree:
 
 
 def _runge_kutta_step(tableau: Any, field: Field, state: PyTree, dt: Array) -> PyTree:
-    """The solver's stages written out, which XLA fuses; diffrax loops over them with a buffer."""
+    """diffrax's own step, with the stages written out for XLA to fuse and not in a loop."""
     slopes = [field(jnp.zeros_like(dt), state)]
     last_needed = np.flatnonzero(tableau.b_sol).max()
     for fraction, weights in zip(tableau.c[:last_needed], tableau.a_lower, strict=False):

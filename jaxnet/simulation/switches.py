@@ -8,6 +8,7 @@ remainder. Each of those gives a smooth quantity that is zero at the event.
 from collections.abc import Sequence
 
 import jax
+import jax.core
 import jax.extend.core as jex
 import jax.numpy as jnp
 from jaxtyping import Array

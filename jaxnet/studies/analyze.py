@@ -14,12 +14,13 @@ from jaxnet.analysis.linear.pseudospectra import (
     pseudospectrum,
 )
 from jaxnet.analysis.linear.structure import check_dale, matrix_class
-from jaxnet.analysis.linearisation import LinearSystem, entries_of, linearize
+from jaxnet.analysis.linearisation import Linearisation, linearize
 from jaxnet.core.devices import few_threads
 from jaxnet.core.progress import progress_bar
+from jaxnet.networks.base import weights_of
 from jaxnet.numerics.leading import DENSE_SIZE
 from jaxnet.sweeps.datasets import with_provenance
-from jaxnet.weights.base import AbstractWeights
+from jaxnet.weights.base import AbstractWeights, is_weights
 
 _LEADING_MODES = 6
 _IMAGE_SIZE = 500
@@ -47,7 +48,7 @@ def analyze(
     system = linearize(net, state)
     parts = [_modes, _gain] if system.large else [_modes, _gain, _pseudospectra]
     data = xr.Dataset(coords={"neuron": np.arange(system.size)})
-    if isinstance(weights := getattr(net, "weights", None), AbstractWeights):
+    if is_weights(weights := weights_of(net)):
         data = _structure(weights, labels) if weights.shape == 2 * (system.size,) else data
     with progress_bar("Analysing", len(parts), show=progress) as advance:
         for part in parts:
@@ -57,7 +58,7 @@ def analyze(
 
 
 def _structure(weights: AbstractWeights, labels: Sequence[str] | None) -> xr.Dataset:
-    size, matrix = weights.shape[0], entries_of(weights)
+    size, matrix = weights.shape[0], weights.entries()
     data = xr.Dataset(coords={"neuron": np.arange(size) if labels is None else list(labels)})
     data.attrs["matrix_class"] = matrix_class(weights)
     if matrix is None and size > DENSE_SIZE:
@@ -76,7 +77,7 @@ def _structure(weights: AbstractWeights, labels: Sequence[str] | None) -> xr.Dat
     return data
 
 
-def _modes(system: LinearSystem) -> dict[str, Any]:
+def _modes(system: Linearisation) -> dict[str, Any]:
     eigenvalues = system.slowest(_LEADING_MODES if system.large else system.size)
     return {
         "growth_rate": ("mode", eigenvalues.real),
@@ -86,7 +87,7 @@ def _modes(system: LinearSystem) -> dict[str, Any]:
     }
 
 
-def _gain(system: LinearSystem) -> dict[str, Any]:
+def _gain(system: Linearisation) -> dict[str, Any]:
     if system.stability != "stable" and system.amplifies:
         return {}
     gain = transient_gain(system)
@@ -98,7 +99,7 @@ def _gain(system: LinearSystem) -> dict[str, Any]:
     }
 
 
-def _pseudospectra(system: LinearSystem) -> dict[str, Any]:
+def _pseudospectra(system: Linearisation) -> dict[str, Any]:
     grid = pseudospectrum(system)
     return {
         "distance": xr.DataArray(grid.distance, {"y": grid.imag, "x": grid.real}),

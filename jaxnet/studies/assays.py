@@ -14,9 +14,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxnet import theory
 from jaxnet.core.checks import as_count, as_number, check_choice
 from jaxnet.core.errors import InputError
-from jaxnet.memories.base import check_pattern_shape
+from jaxnet.memories.base import AbstractMemory
 from jaxnet.memories.hopfield import Hopfield
-from jaxnet.memories.patterns import RandomPatterns, as_spins
+from jaxnet.memories.patterns import RandomPatterns, as_spins, check_pattern_shape, random_patterns
 from jaxnet.memories.polynomial import PolynomialMemory
 from jaxnet.memories.random_table import generator_for
 from jaxnet.memories.recall import recall
@@ -48,15 +48,16 @@ class Assay(abc.ABC):
     exponents: ClassVar[tuple[float, ...]] = ()  # the powers of 1/N in which to extrapolate
     discontinuous: ClassVar[bool] = False  # if so, the curves of all sizes cross at the limit
     skewed: ClassVar[bool] = False  # whether the fraction retrieved may fall with a long tail
+    exact: ClassVar[bool] = False  # in integers, so that padding and batching change nothing
     measurement: ClassVar[int] = 1  # raised whenever finished cells would no longer be right
 
     @abc.abstractmethod
     def overlaps(self, key: PRNGKeyArray, size: int, count: Any, room: int) -> Overlaps:
         """Store `count` patterns, padded to `room`, and return each trial's final overlap."""
 
-    @abc.abstractmethod
     def predictions(self, size: int, criterion: float) -> Predictions:
         """The loads that theories give for the transition, the closest first."""
+        return {}
 
     @property
     def load(self) -> str:
@@ -106,7 +107,7 @@ class Hebb(Assay):
     sizes = (1000, 1500, 2000, 3000)
     samples = 16
     exponents = (1 / 2, 2 / 3)
-    discontinuous = True
+    discontinuous = exact = True
 
     def overlaps(self, key: PRNGKeyArray, size: int, count: Any, room: int) -> Overlaps:
         patterns, cues, key = draw_cues(key, size, count, room, self.trials)
@@ -225,6 +226,32 @@ class GivenPatterns(NamedRule):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class CustomMemory(Assay):
+    """Any memory of random +-1 patterns, which may forget the old ones."""
+
+    maker: Callable[[Array, PRNGKeyArray], AbstractMemory]
+
+    memory = "Your own memory"
+    trial = "start on a pattern and settle"
+    criterion = 0.8
+    sizes = (100, 200)
+    skewed = True
+
+    def overlaps(self, key: PRNGKeyArray, size: int, count: Any, room: int) -> Overlaps:
+        draw, ages, rule, key = jax.random.split(key, 4)
+        patterns, cued = random_patterns(draw, count, size), of_all_ages(ages, count, self.trials)
+        memory, cues = self.maker(patterns, rule), patterns[cued]
+        overlaps = np.asarray(recall(memory, cues, update=self.update, key=key).overlaps)
+        return np.where(np.diff(cued, prepend=-1) > 0, overlaps[np.arange(len(cued)), cued], np.nan)
+
+    def most(self, size: int) -> int:
+        return size**2
+
+    def first_guess(self, size: int, criterion: float) -> float:
+        return 0.1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Polynomial(Assay):
     degree: int
     memory = "Dense memory"
@@ -326,6 +353,7 @@ class Diluted(Assay):
 def choose_assay(
     *,
     rule: Rule,
+    memory: Any,
     patterns: Any,
     degree: int | None,
     coding_level: float | None,
@@ -336,7 +364,9 @@ def choose_assay(
 ) -> Assay:
     """The assay for the kind of memory that these options describe."""
     check_rule(rule)
-    kinds = {"degree": degree, "coding_level": coding_level, "inputs": inputs}
+    if memory is not None and not isinstance(memory, Callable):
+        raise InputError("`memory` must be a function, as in `memory(patterns, key)`.")
+    kinds = {"memory": memory, "degree": degree, "coding_level": coding_level, "inputs": inputs}
     given = ["rule"] * (rule != "hebb") + [name for name in kinds if kinds[name] is not None]
     if len(given) > 1:
         raise InputError(f"`{given[0]}` and `{given[1]}` choose different memories. Give one.")
@@ -353,6 +383,8 @@ def choose_assay(
         spins = np.asarray(as_spins("patterns", patterns))
         check_pattern_shape(spins.shape)
         return GivenPatterns(rule=rule, given_patterns=spins, **shared)
+    if memory is not None:
+        return CustomMemory(maker=memory, **shared)
     if degree is not None:
         return Polynomial(degree=as_count("degree", degree, minimum=2), **shared)
     if inputs is not None:

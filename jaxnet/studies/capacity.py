@@ -4,22 +4,22 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxnet.core.checks import as_count, as_number
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import free_bytes, require_memory
+from jaxnet.memories.base import AbstractMemory
 from jaxnet.memories.engine.event_plan import event_bytes
-from jaxnet.memories.engine.plan import sets_at_once
+from jaxnet.memories.plan import sets_at_once
 from jaxnet.studies.assays import (
     Assay,
-    Hebb,
     Overlaps,
     Rule,
     check_load,
@@ -43,6 +43,7 @@ def capacity(
     out: Location | None = None,
     *,
     rule: Rule = "hebb",
+    memory: Callable[[Array, PRNGKeyArray], AbstractMemory] | None = None,
     patterns: ArrayLike | None = None,
     degree: int | None = None,
     coding_level: float | None = None,
@@ -67,6 +68,7 @@ def capacity(
         seed: The source of all the patterns.
         out: A folder for the cells, as in `sweep`, and for the dataset, capacity.nc.
         rule: "hebb", "storkey", "pseudoinverse", or a function from patterns to weights.
+        memory: Makes any other memory from +-1 patterns, (P, N), and a random key.
         patterns: Your own, (P, N) of +1 and -1. Each sample stores a random choice of them.
         degree: Test a dense memory of this degree k. Its load is P / N^(k-1).
         coding_level: Test sparse 0/1 patterns, with this fraction of ones.
@@ -74,8 +76,8 @@ def capacity(
         inputs: Test a diluted network with K inputs to each neuron. Its load is P / K.
         update: The order of updates, as in `recall`.
         criterion: The final overlap that a trial must exceed, or 1 for the exact pattern. By
-            default 0.8 for the Hebb rule, 1 for other rules, your own patterns and dense
-            memories, 0.7 for sparse patterns, and 0.2 for diluted networks.
+            default 0.8 for the Hebb rule and your own `memory`, 1 for other rules, your own
+            patterns and dense memories, 0.7 for sparse patterns, and 0.2 for diluted networks.
         progress: Whether to draw bars on stderr.
 
     Returns:
@@ -92,6 +94,7 @@ def capacity(
     """
     assay = choose_assay(
         rule=rule,
+        memory=memory,
         patterns=patterns,
         degree=degree,
         coding_level=coding_level,
@@ -110,7 +113,7 @@ def capacity(
         loads = sorted(as_number("loads", load) for load in as_list("loads", loads))
     largest = max(_cell_bytes(assay, size, loads or [], criterion) for size in sizes)
     # A user's rule may not be safe to call from several threads.
-    threads = 1 if callable(rule) else idle_cores(largest)
+    threads = 1 if callable(memory or rule) else idle_cores(largest)
 
     study = _Study(assay, criterion, threads, seed=seed, out=out, progress=progress)
     grids = [
@@ -227,13 +230,11 @@ class _Study:
         return round(load * self.assay.unit(size))
 
     def _batch(self, size: int) -> int:
-        together = isinstance(self.assay, Hebb)
-        return sets_at_once(size, self._rooms[size], self.assay.trials) if together else 1
+        return sets_at_once(size, self._rooms[size], self.assay.trials) if self.assay.exact else 1
 
     def _cells(self, size: int, load: np.ndarray, key: PRNGKeyArray, **_: Any) -> dict[str, Any]:
         counts = [self._count(size, each) for each in load]
-        # Only the Hebb rule's arithmetic is exact whatever the padding.
-        room = self._rooms[size] if isinstance(self.assay, Hebb) else room_for(counts[0])
+        room = self._rooms[size] if self.assay.exact else room_for(counts[0])
         if len(counts) == 1:
             overlaps = np.asarray(self.assay.overlaps(key[0], size, counts[0], room))[None]
         else:

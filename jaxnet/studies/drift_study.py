@@ -8,8 +8,6 @@ import numpy as np
 import xarray as xr
 from jaxtyping import PRNGKeyArray
 
-from jaxnet.analysis.manifolds.bumps import order_parameter
-from jaxnet.analysis.manifolds.charts import even_angles
 from jaxnet.analysis.manifolds.crosstalk import crosstalk
 from jaxnet.analysis.manifolds.drift import drift, resting_points
 from jaxnet.analysis.manifolds.manifold import Manifold
@@ -18,10 +16,12 @@ from jaxnet.analysis.manifolds.slow_manifold import slow_manifold
 from jaxnet.core.checks import as_count, as_floats, as_number, check_choice
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
+from jaxnet.networks.coordinates import order_parameter
 from jaxnet.networks.integrator import integrator
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.networks.ring_variants import multi_ring, single_map
 from jaxnet.networks.rings import ring
+from jaxnet.numerics.rotation import even_angles
 from jaxnet.simulation.simulate import simulate
 from jaxnet.sweeps.sweep import Location, Sweep
 from jaxnet.theory._drift import crosstalk_drift, frozen_noise_drift, frozen_noise_wells

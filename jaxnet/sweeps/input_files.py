@@ -24,8 +24,11 @@ _PATH = str | bytes | os.PathLike
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
 
 # What another program or a server tells a function can't be compared.
-_OUTSIDE = dict.fromkeys(("subprocess.Popen", "os.system"), "another program")
-_OUTSIDE["socket.connect"] = "a server"
+_OUTSIDE = {
+    "subprocess.Popen": "another program",
+    "os.system": "another program",
+    "socket.connect": "a server",
+}
 
 _watcher = contextvars.ContextVar["InputFiles | None"]("watcher", default=None)
 
@@ -141,9 +144,9 @@ def _install_hook() -> None:
             watcher.outside.add(_OUTSIDE[event])
 
     @functools.wraps(open_hdf5 := h5py.File.__init__)
-    def audited(file: Any, name: Any, mode: str = "r", *options: Any, **named: Any) -> None:
+    def audited(self: Any, name: Any, mode: str = "r", *options: Any, **named: Any) -> None:
         hook("open", (name, mode, os.O_RDONLY if mode.startswith("r") else os.O_CREAT))
-        open_hdf5(file, name, mode, *options, **named)
+        open_hdf5(self, name, mode, *options, **named)
 
     sys.addaudithook(hook)
     h5py.File.__init__ = audited  # it opens files from C, and has no hook of its own

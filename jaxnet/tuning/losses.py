@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from jaxnet.analysis.field import flat_field, rate_near
 from jaxnet.analysis.manifolds.manifold import Manifold
 from jaxnet.core.checks import as_count, as_floats, as_key, as_number
 from jaxnet.core.errors import InputError
-from jaxnet.numerics.power import fastest_rate
 from jaxnet.simulation.simulate import simulate
 from jaxnet.tuning.targets import (
     as_manifolds,
@@ -114,9 +114,8 @@ class FixedPointLoss(eqx.Module):
         self.states = _each_array(lambda part: jnp.atleast_1d(as_floats("states", part)), states)
 
     def __call__(self, model: Any, key: PRNGKeyArray | None = None) -> Array:
-        states = jax.tree.map(lambda part: part.reshape(-1, part.shape[-1]), self.states)
-        changes = jax.vmap(lambda state: model.vector_field(state, 0.0))(states)
-        return jnp.square(joined(changes)).mean()
+        field, states = flat_field("states", model, self.states)
+        return jnp.square(field(field.pack(states))).mean()
 
 
 class ManifoldLoss(eqx.Module):
@@ -162,8 +161,9 @@ class ManifoldLoss(eqx.Module):
             "duration", settling_time(manifolds) if duration is None else duration
         )
         # Fixed points don't depend on the step, so long Euler steps do, if they are stable.
-        net, first = manifolds[0].net, jax.tree.map(lambda part: part[0, :, 0], self.states)
-        self.dt = min(0.5 * time_constant(net), 0.7 / float(_fastest_rate(net, first)))
+        field, first = manifolds[0]._chart.field, jax.tree.map(lambda x: x[0, :, 0], self.states)
+        fastest = float(rate_near(field, field.pack(first)))
+        self.dt = min(0.5 * time_constant(field.net), 0.7 / fastest)
 
     def __call__(self, model: Any, key: PRNGKeyArray) -> Array:
         maps, trials = jax.tree.leaves(self.states)[0].shape[:2]
@@ -179,11 +179,6 @@ class ManifoldLoss(eqx.Module):
         strayed, moved = final - joined(held), final - joined(run.states)[..., 0, :]
         error = jnp.mean(strayed**2 + self.stillness * moved**2) / self.variance
         return jnp.log(error + jnp.finfo(error.dtype).eps ** 2)
-
-
-@eqx.filter_jit
-def _fastest_rate(net: Any, states: PyTree) -> Array:
-    return fastest_rate(jax.vmap(lambda state: net.vector_field(state, 0.0)), states)[0]
 
 
 def _each_array(function: Callable[[Any], Any], tree: PyTree) -> PyTree:

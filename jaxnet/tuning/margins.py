@@ -8,13 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxnet.core.checks import as_floats, as_positive, check_neurons, is_concrete, refuse_if
-from jaxnet.core.errors import InputError
+from jaxnet.core.checks import (
+    as_floats,
+    as_scalar,
+    check_neurons,
+    is_concrete,
+    refuse_if,
+)
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import matmul
-from jaxnet.memories.base import check_pattern_shape
-from jaxnet.memories.patterns import as_spins
-from jaxnet.weights.matrices import as_weights
+from jaxnet.memories.patterns import as_spins, check_pattern_shape
+from jaxnet.networks.base import matrix_in
 
 _SOFTNESS = 0.002  # keeps the optimum finite where a neuron can't store every pattern
 _GAP = 0.002  # how far below its best possible margin a neuron may be left
@@ -61,7 +65,7 @@ def margins(weights: Any, patterns: ArrayLike) -> Float[Array, "... N"]:
     >>> jn.margins([[0, 2], [-3, 0]], [1, 1]).tolist()
     [1.0, -1.0]
     """
-    matrix = as_weights(getattr(weights, "weights", weights)).as_matrix()
+    matrix = matrix_in(weights).as_matrix()
     spins = as_spins("patterns", patterns).astype(matrix.dtype)
     check_neurons("patterns", spins, matrix.shape[1])
     return matmul(spins, _unit_rows(matrix).T) * spins
@@ -84,9 +88,7 @@ class MarginLoss(eqx.Module):
 
     def __init__(self, patterns: ArrayLike, margin: ArrayLike) -> None:
         self.patterns = jnp.asarray(as_spins("patterns", patterns))
-        self.margin = as_positive("margin", margin)
-        if self.margin.ndim:
-            raise InputError(f"`margin` must be one number, not of shape {self.margin.shape}.")
+        self.margin = as_scalar("margin", margin)
 
     def __call__(self, model: Any, key: PRNGKeyArray | None = None) -> Array:
         return jnp.square(jax.nn.relu(self.margin - margins(model, self.patterns))).mean()

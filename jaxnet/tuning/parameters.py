@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import optax
 
 from jaxnet.core.errors import InputError
+from jaxnet.weights.base import Dense
 from jaxnet.weights.circulant import Circulant, Harmonics
-from jaxnet.weights.matrices import Dense
 
 _RATE = 0.01
 # Fields trained only on request: positions define the coordinates, and a time constant the unit of

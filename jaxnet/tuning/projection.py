@@ -22,11 +22,10 @@ from jaxnet.tuning.constraints import (
     is_symmetric,
     permitted_signs,
 )
-from jaxnet.weights.base import AbstractWeights, Sum, is_weights
+from jaxnet.weights.base import Dense, Sum, as_weights, is_weights
 from jaxnet.weights.blocks import Blocks
 from jaxnet.weights.circulant import Circulant, Harmonics
-from jaxnet.weights.matrices import Dense, Diagonal, LowRank
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.matrices import LowRank
 
 
 class _Rule(eqx.Module):
@@ -158,38 +157,29 @@ def _blocks(weights: Any, marks: Any, top: int, left: int) -> dict[tuple[int, in
 
 def _entries(block: Any, constraints: list[Constraint], top: int, left: int) -> tuple[Any, Any]:
     """The row and column, within a block, of each number in its trained array."""
-    height, width = block.shape
-    if isinstance(block, Dense) or not isinstance(block, AbstractWeights):
-        return np.arange(height)[:, None], np.arange(width)
-    if isinstance(block, Sparse):
-        return np.asarray(block.rows), np.asarray(block.columns)
-    if isinstance(block, Diagonal):
-        return np.arange(height), np.arange(width)
-    if not isinstance(block, Circulant):
+    weights, (height, width) = as_weights(block), block.shape
+    if (places := weights.places()) is None:
         _refuse(block, constraints[0], "since the trained numbers are not the matrix's entries")
-    spans = slice(top, top + height), slice(left, left + width)
-    for constraint in constraints:
+    spans, lattice = (slice(top, top + height), slice(left, left + width)), weights.lattices()[0]
+    for constraint in constraints if lattice else ():
         sides = [spans, spans[::-1]][: 1 + is_symmetric(constraints)]
-        if not all(constraint.follows_kernel(a, b, block.grid) for a, b in sides):
+        if not all(constraint.follows_kernel(a, b, lattice) for a, b in sides):
             _refuse(block, constraint, "because it is not the same all round the ring")
-    return np.arange(height).reshape(block.grid), np.zeros(block.grid, int)
+    return places
 
 
 def _transposed_order(block: Any, opposite: Any) -> Array | None:
     """Where in the opposite block's array each entry's transpose is. None for a plain matrix."""
-    layouts = [(type(each), getattr(each, "grid", None)) for each in (block, opposite)]
-    if layouts[0] != layouts[1] or block.shape != opposite.shape[::-1]:
+    block, opposite = as_weights(block), as_weights(opposite)
+    (array, *wiring), structure = jax.tree.flatten(opposite)
+    if jax.tree.structure(opposite.T) != jax.tree.structure(block):
         _refuse(block, Symmetric(), "unless its opposite block has the same structure")
-    if isinstance(block, Sparse):
-        order = np.argsort(opposite.columns, kind="stable")
-        flipped = np.array([opposite.columns, opposite.rows])[:, order]
-        if not np.array_equal([block.rows, block.columns], flipped):
-            _refuse(block, Symmetric(), "unless their wiring is symmetric")
-        return jnp.asarray(order)
-    if isinstance(block, Circulant):
-        backwards = np.ix_(*(-np.arange(size) for size in block.grid))
-        return jnp.asarray(np.arange(block.shape[0]).reshape(block.grid)[backwards])
-    return jnp.arange(block.shape[0]) if isinstance(block, Diagonal) else None
+    if not all(map(np.array_equal, block.places() or (), opposite.T.places() or ())):
+        _refuse(block, Symmetric(), "unless their wiring is symmetric")
+    if array.shape == opposite.shape:
+        return None
+    numbered = structure.unflatten([np.arange(array.size).reshape(array.shape), *wiring])
+    return jnp.asarray(jax.tree.leaves(numbered.T)[0], int)
 
 
 def _refuse(block: Any, constraint: Constraint, reason: str) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Making given states fixed points of a `RateNetwork`, by a regression for each neuron.
+"""Making given states fixed points of a network, by a regression for each neuron.
 
 Neuron i needs its drive changed by `shortfall[k, i]` in state k. Its row of weights changes by the
 d that minimises
@@ -19,12 +19,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxnet.analysis.field import FlatField
 from jaxnet.core.limits import require_memory
-from jaxnet.networks.rate import RateNetwork
+from jaxnet.networks.base import Network, matrix_in, weights_of
+from jaxnet.numerics.rows import linearised
 from jaxnet.tuning.constraints import Constraint, permitted_signs
-from jaxnet.weights.base import AbstractWeights, terms_of
-from jaxnet.weights.matrices import Dense, LowRank
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.base import AbstractWeights, Dense, Sparse, as_weights, terms_of
+from jaxnet.weights.matrices import LowRank
 
 RIDGES = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10, 1e-12)
 _LEAST_SLOPE = 0.003  # relative to the largest, so that a silent neuron stays silent
@@ -42,9 +43,18 @@ class Regression(NamedTuple):
         return np.array(RIDGES) * np.square(self.rates).sum(axis=1).mean()
 
 
-def pose(net: RateNetwork, source: RateNetwork, states: Array) -> Regression:
-    """The regression that makes `net` hold `states`, which `source` nearly holds."""
-    return Regression(*map(np.asarray, _pose(net, source, states)))
+def pose(net: Network, source: Network, field: FlatField, rows: Array) -> Regression | None:
+    """The regression that makes `net` hold `rows`, which `source` nearly holds.
+
+    There is none unless the network multiplies its weights by one vector, with `apply` or `@`.
+    """
+    weights, intact = matrix_in(net), weights_of(source)
+    start = as_weights(intact) if intact is not None and intact.shape == weights.shape else weights
+    try:
+        posed = _pose(field.of(net), weights, start, rows)
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return Regression(*map(np.asarray, posed))
 
 
 def solutions(
@@ -77,28 +87,45 @@ def compact(weights: AbstractWeights) -> AbstractWeights:
 
 
 @eqx.filter_jit
-def _pose(net: RateNetwork, source: RateNetwork, states: Array) -> tuple[Array, Array, Array]:
-    gain = jax.vmap(net.gain)
-    # Alternating signs give each neuron's own slope, even if the gain also pools over neurons.
-    probe = jnp.broadcast_to((-1.0) ** np.arange(net.size), states.shape)
+def _pose(
+    field: FlatField, weights: AbstractWeights, start: AbstractWeights, rows: Array
+) -> tuple[Array, Array, Array]:
+    @jax.vmap
+    def driven(row: Array, drive: Array) -> tuple[Array, Array]:
+        """The velocity if the weights deliver `drive`, and the rates that they were sent."""
+        sent = []
 
-    def slope(drive: Array) -> Array:
-        return probe * jax.jvp(gain, (drive,), (probe,))[1]
+        class Given:
+            shape = weights.shape
+
+            def apply(self, rates: Array) -> Array:
+                sent.append(rates.reshape(self.shape[1]))
+                return drive
+
+            __matmul__ = apply
+
+        velocity = eqx.tree_at(weights_of, field.net, Given()).vector_field(field.unpack(row), 0.0)
+        (rates,) = sent
+        return field.pack(velocity)[0], rates
+
+    # Alternating signs give each neuron's own slope, even if the gain also pools over neurons.
+    probe = jnp.tile((-1.0) ** np.arange(weights.shape[0]), (len(rows), 1))
 
     def improve(_: Array, drive: Array) -> Array:
-        """A Newton step towards `gain(drive) = states`, which leaves a flat gain alone."""
-        miss, steepness = states - gain(drive), slope(drive)
-        tried = drive + miss * steepness / (steepness**2 + 1e-8 * jnp.square(steepness).max())
-        return jnp.where(jnp.abs(states - gain(tried)) < jnp.abs(miss), tried, drive)
+        """A Newton step for each neuron, which leaves a flat gain alone."""
+        velocity, forward, backward = linearised(lambda drive: driven(rows, drive)[0], drive)
+        miss, steepness = backward(velocity), jnp.abs(backward(forward(probe)))
+        tried = drive - miss / (steepness + 1e-8 * steepness.max())
+        return jnp.where(jnp.abs(backward(driven(rows, tried)[0])) < jnp.abs(miss), tried, drive)
 
-    if net.form == "rate":
-        drive = lax.fori_loop(0, 8, improve, source.weights.apply(states) + source.bias)
-        rates = states
-    else:
-        drive, rates = states, gain(states)
-    steepness = jnp.abs(slope(drive))
-    shortfall = drive - net.weights.apply(rates) - net.bias
-    return rates, shortfall, jnp.maximum(jnp.nan_to_num(steepness / steepness.max()), _LEAST_SLOPE)
+    rates = driven(rows, probe)[1]
+    drive = lax.fori_loop(0, 8, improve, start.apply(rates))
+    _, forward, backward = linearised(lambda drive: driven(rows, drive)[0], drive)
+    # How a neuron's drive moves what it sends or, if that takes another step, its own variables.
+    onward = jnp.abs(jax.jvp(lambda rows: driven(rows, drive)[1], (rows,), (forward(probe),))[1])
+    slope = jnp.where(onward.any(), onward, jnp.sqrt(jnp.abs(backward(forward(probe)))))
+    slope = jnp.maximum(jnp.nan_to_num(slope / slope.max()), _LEAST_SLOPE)
+    return rates, drive - weights.apply(rates), slope
 
 
 def _free_rows(problem: Regression) -> tuple[np.ndarray, np.ndarray]:

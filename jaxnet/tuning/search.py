@@ -10,19 +10,19 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxnet.analysis.manifolds.manifold import Manifold
+from jaxnet.core.errors import InputError
 from jaxnet.core.precision import in_float64
 from jaxnet.core.progress import progress_bar
-from jaxnet.networks.rate import RateNetwork
+from jaxnet.networks.base import as_network, matrix_in, weights_of
 from jaxnet.tuning import regression
 from jaxnet.tuning.cell_gains import Cells
 from jaxnet.tuning.constraints import Constraint, is_symmetric
 from jaxnet.tuning.fitting import Loss, fit
-from jaxnet.tuning.holding import Holding, judge
 from jaxnet.tuning.losses import ManifoldLoss
 from jaxnet.tuning.parameters import annealed_adam, default_rates
+from jaxnet.tuning.retention import Retention, judge
 from jaxnet.tuning.targets import settling_time, spread
-from jaxnet.weights.matrices import Dense
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.base import AbstractWeights, Dense, Sparse, is_weights
 
 _OFFSET = 0.3183  # of the positions at which candidates are compared
 _ENOUGH = 100  # a reduction by regression that gradient descent is unlikely to better
@@ -36,38 +36,40 @@ class Search(NamedTuple):
     steps: int
     key: PRNGKeyArray | None
     progress: bool
+    drift: float  # before tuning
 
-    def best(self, train: Any, drift: float) -> tuple[str, Any]:
-        """The method that worked best, and its network. `drift` is that before tuning."""
+    def best(self, train: Any) -> tuple[str, Any]:
+        """The method that worked best, and its network."""
         if callable(train):
             # The scale of a user's parameters is unknown, so every rate is tried.
             return "simulation", _stillest(map(self._judged, self._trained_choice(train))).net
         if train == "cells":
             return "simulation", self._first_to_hold(self._trained_cells()).net
-        if is_symmetric(self.constraints):  # it ties the neurons' regressions together
+        # Symmetry ties the neurons' regressions together.
+        if is_symmetric(self.constraints) or (problem := self._posed()) is None:
             return "simulation", self._first_to_hold(self._trained_weights()).net
-        solved = best = _stillest(self._regressed())
-        is_explicit = isinstance(solved.net.weights, Dense | Sparse)
-        if solved.fault() or (solved.drift > drift / _ENOUGH and is_explicit):
+        solved = best = _stillest(self._regressed(problem))
+        is_explicit = isinstance(matrix_in(solved.net), Dense | Sparse)
+        if solved.fault() or (solved.drift > self.drift / _ENOUGH and is_explicit):
             best = _stillest([solved, self._first_to_hold(self._trained_weights())])
         return "regression" if best is solved else "simulation", best.net
 
-    def _judged(self, net: Any) -> Holding:
+    def _judged(self, net: Any) -> Retention:
         return judge(net, self.manifolds, _OFFSET)
 
-    def _first_to_hold(self, nets: Iterable[Any]) -> Holding:
+    def _first_to_hold(self, nets: Iterable[Any]) -> Retention:
         trials = []
         for net in nets:
             trials.append(self._judged(net))
-            if not trials[-1].fault():
+            if not (trials[-1].fault() or trials[-1].drift >= self.drift):
                 break
         return _stillest(trials)
 
-    def _regressed(self) -> list[Holding]:
+    def _regressed(self, problem: regression.Regression) -> list[Retention]:
         """The solutions for ever smaller ridges, until one is perfect or they start to overfit."""
         trials, count = [], len(regression.RIDGES)
         with progress_bar("Solving", count, show=self.progress) as advance:
-            for weights in regression.solutions(self.net.weights, self._posed(), self.constraints):
+            for weights in regression.solutions(matrix_in(self.net), problem, self.constraints):
                 trials.append(self._judged(self._with_weights(weights)))
                 advance(1)
                 if trials[-1].lost.sum() > trials[0].lost.sum() or trials[-1].is_still():
@@ -75,33 +77,32 @@ class Search(NamedTuple):
             advance(count - len(trials))
         return trials
 
-    def _posed(self) -> regression.Regression:
+    def _posed(self) -> regression.Regression | None:
         parts = []
         with jax.enable_x64(True):
             net = in_float64(self.net)
             for manifold in in_float64(self.manifolds):
                 states = manifold.at(spread(manifold, 64 if manifold.axes == 1 else 377))
-                alike = isinstance(manifold.net, RateNetwork) and manifold.net.form == net.form
-                parts.append(regression.pose(net, manifold.net if alike else net, states))
+                field = manifold._chart.field
+                if (part := regression.pose(net, field.net, field, field.pack(states))) is None:
+                    return None
+                parts.append(part)
         return regression.Regression(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _trained_weights(self) -> Iterator[RateNetwork]:
-        weights, (drive, rate) = self.net.weights, self._scales()
+    def _trained_weights(self) -> Iterator[Any]:
+        weights, (drive, rate) = matrix_in(self.net), self._scales()
         if not isinstance(weights, Sparse):
             weights = Dense(weights.as_matrix())
-        synapses = jax.tree.leaves(weights)[0].size / self.net.size
+        synapses = jax.tree.leaves(weights)[0].size / weights.shape[0]
         loss = ManifoldLoss(self.manifolds, trials=max(16, 32 // len(self.manifolds)))
         # A step of all its synapses together moves a neuron's drive by a tenth of its range.
         step = 0.1 * drive / (synapses * rate)
-        return self._fitted(
-            self._with_weights(weights), loss, lambda net: net.weights, lambda _: [step]
-        )
+        return self._fitted(self._with_weights(weights), loss, weights_of, lambda _: [step])
 
-    def _trained_cells(self) -> Iterator[RateNetwork]:
-        slopes, intact = self.net.weights.slopes(), self.manifolds[0].net
-        may_grow = len(self.manifolds) == 1 and not isinstance(self.net.weights, Sparse)
-        if not slopes and may_grow and isinstance(intact, RateNetwork):
-            slopes = intact.weights.slopes()
+    def _trained_cells(self) -> Iterator[Any]:
+        weights, intact = weights_of(self.net), weights_of(self.manifolds[0].net)
+        may_grow = len(self.manifolds) == 1 and not isinstance(weights, Sparse)
+        slopes = weights.slopes() or (intact.slopes() if may_grow and is_weights(intact) else ())
         cells, holding = Cells(self.net, slopes), self._stillness_loss()
 
         def loss(cells: Cells, key: PRNGKeyArray) -> Array:
@@ -124,14 +125,18 @@ class Search(NamedTuple):
                 fitted = fit(model, loss, trainable, *settings, progress=self.progress)
             yield fitted.model
 
-    def _with_weights(self, weights: Any) -> RateNetwork:
-        return eqx.tree_at(lambda net: net.weights, self.net, weights)
+    def _with_weights(self, weights: AbstractWeights) -> Any:
+        new = weights if is_weights(weights_of(self.net)) else weights.as_matrix()
+        return eqx.tree_at(weights_of, self.net, new)
 
     def _scales(self) -> tuple[float, float]:
         """How much a neuron's drive varies over the target, and the mean size of a rate."""
-        states, net = self.manifolds[0].states, self.net
-        rates = states if net.form == "rate" else net.firing_rates(states)
-        drive = np.asarray(net.weights.apply(rates))
+        net, states = as_network(self.net), self.manifolds[0].states
+        try:
+            rates = jax.vmap(net.firing_rates)(states)
+        except InputError:  # it doesn't say what they are
+            rates = jax.vmap(net.activity)(states)
+        drive = np.asarray(matrix_in(self.net).apply(rates))
         return float(np.sqrt(drive.var(axis=0).mean())), float(np.abs(rates).mean())
 
     def _stillness_loss(self) -> ManifoldLoss:
@@ -140,7 +145,7 @@ class Search(NamedTuple):
         return ManifoldLoss(self.manifolds, duration=duration, stillness=100)
 
 
-def _stillest(trials: Iterable[Holding]) -> Holding:
+def _stillest(trials: Iterable[Retention]) -> Retention:
     """The trial with the least drift among those that hold; if none does, the nearest to it."""
     ranked = sorted(trials, key=lambda trial: (trial.lost.sum(), trial.drift))
     return next((trial for trial in ranked if not trial.fault()), ranked[0])

@@ -10,7 +10,7 @@ from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.manifolds.manifold import Manifold
 from jaxnet.core.errors import InputError
-from jaxnet.networks.rate import time_constants
+from jaxnet.networks.base import as_network
 
 
 def as_manifolds(target: Any) -> list[Manifold]:
@@ -20,7 +20,7 @@ def as_manifolds(target: Any) -> list[Manifold]:
             "`target` must be what `jn.slow_manifold` returns, or a list of those with one for "
             f"each map, not {type(target).__name__}."
         )
-    kinds = {(manifold.axes, getattr(manifold.net, "size", 0)) for manifold in manifolds}
+    kinds = {(manifold.axes, manifold._chart.field.size) for manifold in manifolds}
     if len(kinds) > 1:
         raise InputError(f"The targets must agree in (axes, neurons), not {sorted(kinds)}.")
     return manifolds
@@ -53,7 +53,8 @@ def joined(states: PyTree) -> Array:
 
 def time_constant(net: Any) -> float:
     """The network's longest time constant, or 1 if it doesn't say."""
-    return max((float(np.max(tau)) for tau in jax.tree.leaves(time_constants(net))), default=1)
+    taus = jax.tree.leaves(as_network(net).time_constants())
+    return max((float(np.max(tau)) for tau in taus), default=1)
 
 
 def settling_time(manifolds: list[Manifold]) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import PRNGKeyArray
 
 from jaxnet.analysis.manifolds.manifold import Manifold
@@ -12,9 +13,10 @@ from jaxnet.analysis.manifolds.slow_manifold import slow_manifold
 from jaxnet.core.checks import as_count, check_choice, is_concrete
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.results import Result
-from jaxnet.networks.rate import RateNetwork
+from jaxnet.networks.base import Network, as_network, weights_of
+from jaxnet.tuning.cell_gains import rate_network_in
 from jaxnet.tuning.constraints import Constraint, as_constraints
-from jaxnet.tuning.holding import Holding, judge
+from jaxnet.tuning.retention import Retention, judge
 from jaxnet.tuning.search import Search
 from jaxnet.tuning.targets import as_manifolds
 
@@ -56,7 +58,7 @@ class Tuning(Result):
 
 
 def tune_drift(
-    net: Any,
+    net: Network,
     target: Manifold | Sequence[Manifold] | None = None,
     train: str | Callable[[Any], Any] = "weights",
     *,
@@ -73,7 +75,8 @@ def tune_drift(
     A result that loses the bump, collapses onto a few positions or is unstable is a failure.
 
     Args:
-        net: A `RateNetwork`; or your own module, if `train` is a function.
+        net: Any network. `"weights"` needs a field `weights`, and `"cells"` a `RateNetwork`, in
+            it or in the network that it wraps.
         target: A manifold from `slow_manifold`, usually the intact network's, or a list with one
             for each map. By default, the network's own.
         train: `"weights"`; `"cells"`, for a gain and a bias for each neuron and one velocity along
@@ -93,18 +96,16 @@ def tune_drift(
     constraints, steps = as_constraints(constraints), as_count("steps", steps)
     _check_request(net, train, constraints)
     manifolds = as_manifolds(slow_manifold(net) if target is None else target)
-    if (
-        isinstance(net, RateNetwork)
-        and (size := getattr(manifolds[0].net, "size", net.size)) != net.size
-    ):
-        raise InputError(f"`target` has {size} neurons, but `net` has {net.size}.")
+    own = as_network(net).initial_state()
+    if own is not None and (size := manifolds[0]._chart.field.size) != ravel_pytree(own)[0].size:
+        raise InputError(f"`target` has {size} neurons, but `net` has {ravel_pytree(own)[0].size}.")
 
     before = judge(net, manifolds, _HELD_OUT)
     if not constraints and before.is_still():
         method, after, fault = "none", before, ""
     else:
-        search = Search(net, manifolds, constraints, steps, key, progress)
-        method, model = search.best(train, before.drift)
+        search = Search(net, manifolds, constraints, steps, key, progress, before.drift)
+        method, model = search.best(train)
         after = judge(model, manifolds, _HELD_OUT)
         fault = after.fault() or _no_gain(before, after)
     message = fault and f"Tuning failed: {fault}. {_remedy(train, constraints)}"
@@ -131,24 +132,25 @@ def tune_drift(
 
 
 def _check_request(net: Any, train: Any, constraints: tuple[Constraint, ...]) -> None:
-    if not is_concrete(net):
+    if not is_concrete(as_network(net)):
         raise InputError("`tune_drift` makes choices as it goes: call it outside `jit` and `vmap`.")
     if callable(train):
         return
     check_choice("train", train, ("weights", "cells"))
-    if not isinstance(net, RateNetwork):
+    weights, needed = weights_of(net), {"weights": "a field `weights`", "cells": "a `RateNetwork`"}
+    if (weights if train == "weights" else rate_network_in(net)) is None:
         raise InputError(
-            f"`train={train!r}` needs a `RateNetwork`, not {type(net).__name__}. For your own "
-            "module, pick the parameters, as in `train=lambda model: model.weights`."
+            f"`train={train!r}` needs {needed[train]}, and {type(net).__name__} has none. "
+            "Pick the parameters, as in `train=lambda model: model.coupling`."
         )
     if constraints and train == "cells":
         raise InputError('`constraints` are for the weights, which `train="cells"` does not train.')
     for constraint in constraints:
-        if not constraint.fits(net.weights.shape):
-            raise InputError(f"{constraint} does not fit a network of {net.size} neurons.")
+        if not constraint.fits(weights.shape):
+            raise InputError(f"{constraint} does not fit a network of {weights.shape[0]} neurons.")
 
 
-def _no_gain(before: Holding, after: Holding) -> str:
+def _no_gain(before: Retention, after: Retention) -> str:
     if after.drift < before.drift or before.fault() or after.is_still():
         return ""
     return f"the drift went from {before.drift:.2g} to {after.drift:.2g}"

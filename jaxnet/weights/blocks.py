@@ -8,9 +8,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxnet.core.errors import InputError
+from jaxnet.numerics.rotation import Lattice
 from jaxnet.numerics.rows import total
-from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.matrices import LowRank, as_weights
+from jaxnet.weights.base import AbstractWeights, as_weights
+from jaxnet.weights.matrices import LowRank
+from jaxnet.weights.products import Product
 
 
 class Blocks(AbstractWeights):
@@ -72,6 +74,9 @@ class Blocks(AbstractWeights):
         return tuple(
             Blocks([[block[axis] for block in row] for row in slopes]) for axis in range(axes)
         )
+
+    def lattices(self) -> list[Lattice]:
+        return [lattice for row in self.blocks for block in row for lattice in block.lattices()]
 
     def _matrix(self) -> Array:
         return jnp.block(self._each(lambda block: block._matrix()))

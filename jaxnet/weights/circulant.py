@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike
 from jaxnet.core.checks import as_count, as_entries, is_concrete
 from jaxnet.core.errors import InputError
 from jaxnet.core.precision import matmul
-from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.products import thin_product
+from jaxnet.numerics.rotation import Lattice
+from jaxnet.weights.base import AbstractWeights
+from jaxnet.weights.products import Product, thin_product
 
 # A series takes one of a few lengths, so that a new kernel seldom recompiles. Beyond the longest,
 # an FFT is cheaper than two thin products.
@@ -68,6 +69,12 @@ class Circulant(AbstractWeights):
         spectrum = jnp.fft.fftn(self.kernel)
         numbers = np.ix_(*(np.fft.fftfreq(size, 1 / size) for size in self.grid))
         return tuple(Circulant(jnp.fft.ifftn(1j * number * spectrum).real) for number in numbers)
+
+    def lattices(self) -> list[Lattice]:
+        return [self.grid]
+
+    def places(self) -> tuple[Any, Any]:
+        return np.arange(self.shape[0]).reshape(self.grid), np.zeros(self.grid, int)
 
     def _matrix(self) -> Array:
         coordinates = jnp.unravel_index(jnp.arange(self.shape[0]), self.grid)
@@ -138,6 +145,9 @@ class Harmonics(AbstractWeights):
         numbers = np.arange(len(self.cosines))
         return (Harmonics(self.size, numbers * self.sines, -numbers * self.cosines),)
 
+    def lattices(self) -> list[Lattice]:
+        return [self.grid]
+
     def _matrix(self) -> Array:
         return Circulant(self.kernel)._matrix()
 
@@ -162,13 +172,13 @@ def cheapest_circulant(kernel: Any) -> Circulant | Harmonics:
     return Harmonics(size, np.pad(series.real, padding), np.pad(sines, padding))
 
 
-def cheapened(model: Any) -> Any:
+def with_cheapest_circulants(model: Any) -> Any:
     """`model` with each `Circulant` in it replaced by its cheapest form."""
 
-    def cheapen(node: Any) -> Any:
+    def cheapest(node: Any) -> Any:
         return cheapest_circulant(node.kernel) if isinstance(node, Circulant) else node
 
-    return jax.tree.map(cheapen, model, is_leaf=lambda node: isinstance(node, Circulant))
+    return jax.tree.map(cheapest, model, is_leaf=lambda node: isinstance(node, Circulant))
 
 
 @jax.jit

@@ -1,56 +1,16 @@
-"""Weights given by their entries or their factors."""
+"""Diagonal and low-rank weights."""
 
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxnet.core.checks import as_entries
 from jaxnet.core.errors import InputError
 from jaxnet.core.precision import matmul
-from jaxnet.weights.base import AbstractWeights, Product
-from jaxnet.weights.products import dense_product, thin_product
-from jaxnet.weights.sparse import Sparse
-
-
-def as_weights(weights: Any) -> AbstractWeights:
-    """Wrap a plain array or a SciPy sparse matrix; leave a weight structure as it is."""
-    if isinstance(weights, AbstractWeights):
-        return weights
-    return Sparse(weights) if hasattr(weights, "tocoo") else Dense(weights)
-
-
-class Dense(AbstractWeights):
-    """Any matrix, with `matrix[i, j]` the weight from neuron j to neuron i.
-
-    >>> jn.Dense([[0, 2], [0, 0]]).apply(jnp.array([0, 1])).tolist()
-    [2.0, 0.0]
-    """
-
-    matrix: Array
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = as_entries("weights", matrix, 2)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.matrix.shape[-2], self.matrix.shape[-1]
-
-    @property
-    def T(self) -> "Dense":
-        return Dense(self.matrix.T)
-
-    def product(self, trials: int) -> Product:
-        return dense_product(self.matrix, trials)
-
-    def scaled(self, factor: Array) -> "Dense":
-        return Dense(factor * self.matrix)
-
-    def merged(self, other: Any) -> "Dense | None":
-        return Dense(self.matrix + other.matrix) if isinstance(other, Dense) else None
-
-    def _matrix(self) -> Array:
-        return self.matrix
+from jaxnet.weights.base import AbstractWeights
+from jaxnet.weights.products import Product, thin_product
 
 
 class Diagonal(AbstractWeights):
@@ -77,6 +37,14 @@ class Diagonal(AbstractWeights):
 
     def merged(self, other: Any) -> "Diagonal | None":
         return Diagonal(self.values + other.values) if isinstance(other, Diagonal) else None
+
+    def places(self) -> tuple[Any, Any]:
+        return np.diag_indices(self.shape[0])[:2]
+
+    def entries(self) -> Any:
+        import scipy.sparse  # slow to import
+
+        return scipy.sparse.diags_array(np.asarray(self.values, float), format="csr")
 
     def _matrix(self) -> Array:
         return jnp.diag(self.values)

@@ -6,7 +6,9 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
-from jaxnet.weights.base import AbstractWeights, Product, is_weights
+from jaxnet.numerics.rotation import Lattice
+from jaxnet.weights.base import AbstractWeights, is_weights
+from jaxnet.weights.products import Product
 
 Model = TypeVar("Model")
 
@@ -29,7 +31,7 @@ def prepared(model: Model, trials: int = 1) -> Model:
 
 class _Prepared(AbstractWeights):
     source: AbstractWeights
-    multiply: Product = eqx.field(static=True)
+    function: Product = eqx.field(static=True)
     prepared_slopes: tuple[AbstractWeights, ...]
 
     def __getattr__(self, name: str) -> Any:
@@ -45,13 +47,16 @@ class _Prepared(AbstractWeights):
         return self.source.T
 
     def product(self, trials: int) -> Product:
-        return self.multiply
+        return self.function
 
     def scaled(self, factor: Array) -> AbstractWeights:
         return self.source.scaled(factor)
 
     def slopes(self) -> tuple[AbstractWeights, ...]:
         return self.prepared_slopes
+
+    def lattices(self) -> list[Lattice]:
+        return self.source.lattices()
 
     def _matrix(self) -> Array:
         return self.source._matrix()

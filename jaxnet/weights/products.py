@@ -1,5 +1,7 @@
 """Products of weights with rates, each in the form that is fastest on its device."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -8,7 +10,9 @@ from jaxtyping import Array
 from jaxnet.core.hardware import on_cpu, on_gpu
 from jaxnet.core.precision import full_precision, matmul
 from jaxnet.numerics.rows import total
-from jaxnet.weights.base import Product
+
+Product = Callable[[Array], Array]
+ONCE = 0  # in place of a number of trials, for a product used too seldom to repay any set-up
 
 # float16 has 11 significant bits, so the low half starts this far below the high one.
 _HALF_SHIFT = 2.0**11

@@ -56,7 +56,7 @@ def test_errors_name_the_option(run):
 
 def test_a_large_network_is_reported_without_its_matrix(monkeypatch):
     monkeypatch.setattr(system, "DENSE_SIZE", 10)
-    monkeypatch.setattr(system.LinearSystem, "matrix", None)
+    monkeypatch.setattr(system.Linearisation, "matrix", None)
     data = jn.analyze(jn.linear_network(jn.Diagonal(np.linspace(-1, 0.5, 601))))
     np.testing.assert_allclose(data["growth_rate"], -0.5 - np.arange(6) / 400, rtol=1e-6)
     assert (data["weights"].shape, data["peak_gain"]) == ((500, 500), 1)

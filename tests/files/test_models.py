@@ -86,7 +86,7 @@ def test_every_class_of_weights_and_networks_has_a_name():
             module = importlib.import_module(f"{package}.{found.name}")
             for name, kind in vars(module).items():
                 is_model = dataclasses.is_dataclass(kind) and kind.__module__ == module.__name__
-                if is_model and name[0] != "_" and name not in ("AbstractWeights", "Memory"):
+                if is_model and not name.startswith(("_", "Abstract", "StateShapes")):
                     assert kind in BUILT_IN.values(), f"Add {name} to model_names.py."
 
 

@@ -28,8 +28,8 @@ def by_events(monkeypatch):
     """Use event-driven sweeps, after so many block sweeps, whatever they cost."""
 
     def override(block_sweeps=0, batch=5):
-        def plan_events(memory, trials, update, limit):
-            layout = event_layout(memory, trials, update)
+        def plan_events(costs, trials, update, limit):
+            layout = event_layout(costs, trials, update)
             return EventPlan(dataclasses.replace(layout, stages=((batch, batch),)), block_sweeps)
 
         monkeypatch.setattr(RECALL, "plan_events", plan_events)

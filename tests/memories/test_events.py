@@ -59,7 +59,9 @@ def test_correlated_patterns_with_fields_past_int16(by_events, dtype):
 def test_weights_at_the_edge_of_int16(count):
     patterns = np.repeat(signs(0, 1, 40), count, 0)
     memory, cues = jn.Hopfield(patterns), signs(1, 9, 40)
-    assert (plan_events(memory, 9, "sequential", 1000) is None) == (count == 2**15)
+    assert (plan_events(memory.costs(True, False), 9, "sequential", 1000) is None) == (
+        count == 2**15
+    )
     assert_equals_plain_loop(jn.recall(memory, cues), patterns, cues, "sequential")
 
 
@@ -116,7 +118,10 @@ def test_sets_of_patterns_under_jit_and_vmap(update):
     patterns, cues = signs(0, 2, 50, 260), signs(1, 3, 60, 260)
 
     def run(patterns, cues):
-        assert plan_events(jn.Hopfield(patterns), 60, update, 1000).block_sweeps == 0
+        assert (
+            plan_events(jn.Hopfield(patterns).costs(True, False), 60, update, 1000).block_sweeps
+            == 0
+        )
         return jn.recall(jn.Hopfield(patterns), cues, update, key=KEY)
 
     together = jax.jit(jax.vmap(jax.vmap(run, (None, 0)), (0, None)))(patterns, cues)
@@ -138,10 +143,10 @@ def test_the_energy_has_its_gradient_in_the_weights(by_events):
 def test_the_matrix_is_stored_only_where_it_pays_and_fits(h100, monkeypatch):
     def block_sweeps(size, load, limit=1000):
         memory = jn.Hopfield(jn.RandomPatterns(KEY, round(load * size), size))
-        plan = plan_events(memory, 64, "sequential", limit)
+        plan = plan_events(memory.costs(True, False), 64, "sequential", limit)
         return plan and plan.block_sweeps
 
-    monkeypatch.setattr("jaxnet.memories.engine.plan.free_bytes", lambda: 2**33)
+    monkeypatch.setattr("jaxnet.memories.plan.free_bytes", lambda: 2**33)
     assert block_sweeps(16_000, 0.146) == 0
     assert block_sweeps(16_000, 0.01) > 4
     assert block_sweeps(16_000, 0.146, limit=2) is None

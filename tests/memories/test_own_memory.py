@@ -10,12 +10,10 @@ from plain_spins import KEY, noisy_cues, orders, signs, trajectory
 
 import jaxnet as jn
 
-pytestmark = pytest.mark.xfail(strict=False)
-
 UPDATES = pytest.mark.parametrize("update", ["sequential", "random", "parallel"])
 
 
-class Toy(getattr(jn, "AbstractMemory", object)):
+class Toy(jn.AbstractMemory):
     """Each pattern pulls by a function of its overlap with the other neurons."""
 
     patterns: jax.Array
@@ -90,11 +88,12 @@ def test_capacity_takes_it_and_resumes(tmp_path):
     def hebbian(patterns, key):
         return Toy(patterns, jnp.array)
 
-    grid = {"sizes": [100], "loads": [0.05, 0.2, 0.5], "trials": 16, "progress": False}
+    grid = {"sizes": [100], "loads": [0.15, 0.25, 0.35], "trials": 16, "progress": False}
     own = jn.capacity(memory=hebbian, samples=6, out=tmp_path, **grid)
     built_in = jn.capacity(memory=lambda patterns, key: jn.Hopfield(patterns), samples=6, **grid)
     np.testing.assert_array_equal(own["final_overlap"], built_in["final_overlap"])
-    assert own["half_load"].item() == pytest.approx(0.23, abs=0.05)  # 0.138, raised by small N
+    hebb = jn.capacity(samples=12, **grid)  # on other patterns
+    assert own["half_load"].item() == pytest.approx(hebb["half_load"].item(), abs=0.03)
 
     stamps = {cell: cell.stat().st_mtime_ns for cell in tmp_path.glob("cells/*")}
     jn.capacity(memory=hebbian, samples=7, out=tmp_path, **grid)

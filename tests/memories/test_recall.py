@@ -22,7 +22,7 @@ from plain_spins import (
 
 import jaxnet as jn
 from jaxnet.core.hardware import assume
-from jaxnet.memories.engine.digits import SATURATION, contract, join, split
+from jaxnet.memories.digits import SATURATION, contract, join, split
 
 
 @pytest.mark.parametrize("update", ["sequential", "random", "parallel"])
@@ -87,7 +87,7 @@ def test_products_from_digits_are_exact_or_keep_their_sign(bound):
 
 
 def test_saturated_fields_change_no_spin(monkeypatch, replan):
-    monkeypatch.setattr("jaxnet.memories.engine.digits.SATURATION", 2**11)
+    monkeypatch.setattr("jaxnet.memories.digits.SATURATION", 2**11)
     replan(block=16)
     patterns = correlated(0, 40, 257, 0.6)
     cues = noisy_cues(1, patterns, 8, 0.47)

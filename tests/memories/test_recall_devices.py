@@ -20,7 +20,7 @@ def compare_with_one_device():
     from plain_spins import by_matrix, hebb, noisy_cues, orders, signs, trajectory
 
     import jaxnet as jn
-    from jaxnet.memories import base as storage
+    from jaxnet.memories import patterns as storage
     from jaxnet.memories.engine import sharding as devices
 
     key, patterns = jax.random.key(0), signs(0, 25, 151)

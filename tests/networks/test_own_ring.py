@@ -10,8 +10,6 @@ import pytest
 
 import jaxnet as jn
 
-pytestmark = pytest.mark.xfail(strict=False)
-
 SIZE, ANGLES, KEY = 48, np.array([-2.0, 0.3, 1.7]), jax.random.key(5)
 TAU, SYNAPTIC_TAU = 0.02, 0.06  # in seconds
 
@@ -24,7 +22,7 @@ class State(NamedTuple):
 def synaptic_ring():
     """Its own equations. It has the bumps of `jn.ring`, which move (tau + tau_s) / tau slower."""
 
-    class SynapticRing(getattr(jn, "AbstractNetwork", object)):
+    class SynapticRing(jn.AbstractNetwork):
         weights: jn.AbstractWeights
         positions: jax.Array
         tau: State
@@ -75,7 +73,12 @@ class Case(NamedTuple):
         return eqx.tree_at(self.weights, self.net, self.weights(self.net) + errors), errors
 
 
-@pytest.fixture(scope="module", params=["own equations", "voltage form inside", "rate form inside"])
+WRAPPERS = [
+    pytest.param(f"{form} form inside", marks=pytest.mark.slow) for form in ("voltage", "rate")
+]
+
+
+@pytest.fixture(scope="module", params=["own equations", *WRAPPERS])
 def case(request):
     if request.param == "own equations":
         return Case(synaptic_ring(), SYNAPTIC_TAU, lambda x: x.rates, lambda m: m.weights, 0.02)
@@ -118,7 +121,7 @@ def test_the_manifold_has_the_angle_as_its_coordinate(case, manifold):
     np.testing.assert_allclose(manifold.decode(jn.bump(case.net, ANGLES)), ANGLES, atol=1e-5)
     traced = jn.slow_manifold(case.net, jn.bump(case.net, np.linspace(-3, 3, 12)))
     np.testing.assert_allclose(case.angle(traced.at(ANGLES)), ANGLES, atol=1e-3)
-    assert traced.gap == pytest.approx(manifold.gap, rel=0.03)
+    assert traced.gap == pytest.approx(float(manifold.gap), rel=0.03)
 
 
 def test_the_null_vector_points_to_larger_angles(case):
@@ -127,6 +130,7 @@ def test_the_null_vector_points_to_larger_angles(case):
     assert np.all(jax.jvp(case.angle, (state,), (right,))[1] > 0)
 
 
+@pytest.mark.slow
 def test_drift_is_what_simulation_measures(case, manifold):
     cue = case.size * np.cos(np.arange(SIZE) * 2 * np.pi / SIZE)
     for change in {"bias": cue}, {"weights": case.noisy(5 * case.size)[1]}:
@@ -136,6 +140,7 @@ def test_drift_is_what_simulation_measures(case, manifold):
     np.testing.assert_allclose(jn.resting_points(manifold, bias=cue).stable, 0, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_poisson_noise_spreads_it_as_predicted(case, manifold):
     noise = jn.Poisson(2e4 / case.tau)
     both = jn.measure_diffusion(manifold, 0.3, noise, KEY, trials=150)
@@ -143,7 +148,8 @@ def test_poisson_noise_spreads_it_as_predicted(case, manifold):
     assert both.error < 0.15 * both.predicted
 
 
-def test_slow_synapses_slow_the_drift_and_the_diffusion_as_theory_says(dtype):
+@pytest.mark.slow
+def test_slow_synapses_slow_the_drift_and_the_diffusion_as_theory_says(float64):
     slow, plain = jn.slow_manifold(synaptic_ring()), jn.slow_manifold(jn.ring(SIZE, tau=TAU))
     share, cue = TAU / (TAU + SYNAPTIC_TAU), 0.1 * jn.cue(plain.net, 1.0)
     for quantity, power in [
@@ -153,6 +159,7 @@ def test_slow_synapses_slow_the_drift_and_the_diffusion_as_theory_says(dtype):
         np.testing.assert_allclose(quantity(slow), share**power * quantity(plain), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_drift_has_a_gradient_under_jit():
     def speed(tau):
         net = eqx.tree_at(lambda net: net.tau.synapses, net0, tau)
@@ -160,14 +167,14 @@ def test_drift_has_a_gradient_under_jit():
 
     net0 = synaptic_ring()
     value, slope = jax.jit(jax.value_and_grad(speed))(jnp.asarray(SYNAPTIC_TAU))
-    assert slope == pytest.approx(-value / (TAU + SYNAPTIC_TAU), rel=2e-3)
+    assert slope == pytest.approx(-float(value) / (TAU + SYNAPTIC_TAU), rel=2e-3)
 
 
 @pytest.mark.slow
 def test_tuning_stills_it_and_the_result_can_be_saved(case, manifold, tmp_path):
     noisy, _ = case.noisy(50 * case.size)
     tuned = jn.tune_drift(noisy, manifold, steps=300, progress=False)
-    assert type(tuned.model) is type(case.net) and tuned.reduction > 20
+    assert type(tuned.model) is type(case.net) and tuned.reduction > 100
 
     custom = {"ring": type(case.net), "state": State}
     jn.save(tmp_path / "ring.jaxnet", tuned.model, custom=custom)

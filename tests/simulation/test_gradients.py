@@ -125,9 +125,13 @@ def test_chunks_cover_every_step_once_and_begin_at_every_save(seed, h100):
     with assume(h100) if seed % 4 > 1 else nullcontext():
         chunks = plan_chunks(schedule)
     assert chunks.longest % chunks.unrolled == 0
-    bounds = np.append(chunks.starts, schedule.total)
-    assert bounds[0] == 0
-    np.testing.assert_array_equal(np.diff(bounds), chunks.lengths.ravel())
-    np.testing.assert_array_equal(bounds[chunks.saved], schedule.save_steps)
-    assert 0 <= chunks.lengths.min() <= chunks.lengths.max() <= chunks.longest
-    assert chunks.lengths.size * chunks.longest <= 4 * (schedule.total + len(times))
+    starts, lengths, saves = map(
+        np.ravel, (chunks.starts, chunks.stops - chunks.starts, chunks.saves)
+    )
+    np.testing.assert_array_equal(np.cumsum([0, *lengths]), [*starts, schedule.total])
+    begun = saves < len(times)
+    assert [*saves[begun], *chunks.final_saves] == list(range(len(times)))
+    saved = [*starts[begun], *[schedule.total] * len(chunks.final_saves)]
+    np.testing.assert_array_equal(saved, schedule.save_steps)
+    assert 0 <= lengths.min() <= lengths.max() <= chunks.longest
+    assert lengths.size * chunks.longest <= 4 * (schedule.total + len(times))

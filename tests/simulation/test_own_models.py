@@ -43,7 +43,7 @@ def test_a_matrix_in_the_state_is_not_taken_for_a_batch(batch):
         lambda: jn.simulate(Learning(), state, 1.0),
         lambda: jn.spectrum(Learning(), state),
     ):
-        with pytest.raises(jn.InputError, match="flatten it"):
+        with pytest.raises(jn.InputError, match="define `initial_state`"):
             call()
 
 

@@ -11,7 +11,7 @@ from scipy.optimize import lsq_linear
 import jaxnet as jn
 from jaxnet.cli.main import main
 from jaxnet.tuning import regression
-from jaxnet.tuning.holding import judge
+from jaxnet.tuning.retention import judge
 
 N = 64
 ANGLES = 2 * np.pi * np.arange(N) / N
@@ -146,7 +146,7 @@ def test_the_regression_matches_bounded_least_squares(kind, float64):
     [
         ({"train": "biases"}, "`train` must be one of"),
         ({"target": []}, "slow_manifold"),
-        ({"net": jn.Dense(np.eye(N))}, "needs a `RateNetwork`"),
+        ({"net": jn.Dense(np.eye(N))}, "must have a method `vector_field"),
         ({"net": jn.RateNetwork(np.eye(3))}, "64 neurons"),
         ({"constraints": jn.Dale([1, -1])}, "does not fit"),
         ({"constraints": jn.Symmetric(), "train": "cells"}, "for the weights"),

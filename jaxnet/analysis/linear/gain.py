@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize_scalar
 
-from jaxnet.analysis.linearisation import LinearSystem, linearize
+from jaxnet.analysis.linearisation import Linearisation, linearize
 from jaxnet.core.checks import as_number
 from jaxnet.core.devices import few_threads
 from jaxnet.core.errors import SolveError
@@ -91,7 +91,7 @@ def _require_finite(gain: float, time: float) -> None:
         )
 
 
-def _probe(system: LinearSystem, exponential: Exponential, end: float) -> tuple[np.ndarray, float]:
+def _probe(system: Linearisation, exponential: Exponential, end: float) -> tuple[np.ndarray, float]:
     """A basis for the most amplified states over a range of times, and a time past the peak."""
     start, samples = random_start(system.size), []
     for level in range(1, 64):

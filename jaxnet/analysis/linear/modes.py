@@ -8,11 +8,14 @@ import numpy as np
 import scipy.linalg
 from jax.flatten_util import ravel_pytree
 
-from jaxnet.analysis.linearisation import LinearSystem, linearize
+from jaxnet.analysis.linearisation import Linearisation, linearize
 from jaxnet.core.checks import as_count, as_floats, check_neurons
 from jaxnet.core.devices import few_threads
 from jaxnet.core.errors import InputError, SolveError
+from jaxnet.core.precision import epsilon
 from jaxnet.core.results import Result
+from jaxnet.networks.base import Network, as_network
+from jaxnet.networks.states import as_states
 from jaxnet.simulation.noise import as_noise
 
 
@@ -33,7 +36,7 @@ class Modes(Result):
     stability: str = eqx.field(static=True)
     has_eigenbasis: bool = eqx.field(static=True)
     _vectors: np.ndarray | None
-    _system: LinearSystem = eqx.field(static=True)
+    _system: Linearisation = eqx.field(static=True)
 
     @property
     def patterns(self) -> np.ndarray:
@@ -115,22 +118,23 @@ def stationary_covariance(net: Any, state: Any = None, *, noise: Any) -> np.ndar
     system = linearize(net, state)
     triangle, basis = system.real_schur
     system.require_stable("stationary covariance")
-    sources = basis.T @ _noise_matrix(system, noise)
+    sources = basis.T @ _noise_matrix(net, state, noise, system.size)
     solution = _sylvester(triangle, triangle, -(sources @ sources.T))
     covariance = basis @ solution @ basis.T
     return (covariance + covariance.T) / 2
 
 
-def _noise_matrix(system: LinearSystem, noise: Any) -> np.ndarray:
+def _noise_matrix(net: Network, state: Any, noise: Any, size: int) -> np.ndarray:
     """How each independent source moves d(state)/dt."""
-    flat, unflatten = ravel_pytree(system.state)
     mixing = None
     if not isinstance(noise, tuple) and np.ndim(noise) == 2:
         mixing, noise = np.asarray(as_floats("noise", noise), float), 1.0
-        if len(mixing) != system.size:
-            raise InputError(f"A `noise` matrix must be ({system.size}, M), not {mixing.shape}.")
-    spread = as_noise(noise).spread(system.net, system.state)
-    white = np.eye(system.size, dtype=flat.dtype)
+        if len(mixing) != size:
+            raise InputError(f"A `noise` matrix must be ({size}, M), not {mixing.shape}.")
+    state = as_states("state", net, np.zeros(size) if state is None else state)[0]
+    spread, sources = as_noise(noise).spread(as_network(net), state)
+    flat, unflatten = ravel_pytree(sources)
+    white = np.eye(len(flat), dtype=flat.dtype)
     matrix = np.asarray(jax.vmap(lambda row: ravel_pytree(spread(unflatten(row)))[0])(white)).T
     return matrix if mixing is None else matrix @ mixing
 
@@ -153,7 +157,7 @@ def _sylvester(left: np.ndarray, right: np.ndarray, target: np.ndarray) -> np.nd
     return np.vstack([upper, lower])
 
 
-def _right_vectors(system: LinearSystem, count: int) -> np.ndarray | None:
+def _right_vectors(system: Linearisation, count: int) -> np.ndarray | None:
     """Unit eigenvectors (N, K) of the slowest modes, if they exist."""
     vectors = system.slowest_vectors(count) if system.is_iterative(count) else None
     # A search that failed has left the Schur form in its place.
@@ -166,12 +170,12 @@ def _right_vectors(system: LinearSystem, count: int) -> np.ndarray | None:
         # Rounding splits a defective eigenvalue into several, which rounding could merge again.
         gaps = np.abs(triangle.diagonal()[:, None] - triangle.diagonal()[chosen])
         gaps = np.where(gaps > system.tolerance, gaps, np.inf).min(axis=0)
-        jitter = 1.5 * system.epsilon * np.linalg.norm(triangle) / system.size
+        jitter = 1.5 * max(epsilon(), 1e-14) * np.linalg.norm(triangle) / system.size
         distinct = lengths < np.clip(gaps / jitter, 100, 1e8)
         return basis @ (vectors / lengths) if exist and distinct.all() else None
 
 
-def _left_vectors(system: LinearSystem, count: int) -> np.ndarray:
+def _left_vectors(system: Linearisation, count: int) -> np.ndarray:
     """(K, N), in any scaling."""
     vectors = system.slowest_vectors(count, left=True) if system.is_iterative(count) else None
     if system.is_iterative(count):

@@ -14,8 +14,9 @@ from jaxtyping import Array
 
 from jaxnet.core.errors import InputError
 from jaxnet.core.precision import matmul
-from jaxnet.networks.rate import RateNetwork, Steered
-from jaxnet.numerics.rows import probe_like, unit
+from jaxnet.networks.rate import RateNetwork
+from jaxnet.numerics.power import fastest_rate
+from jaxnet.numerics.rows import linearised
 from jaxnet.simulation.inputs import by_stretch, edges_of, input_at, remainders_of
 from jaxnet.simulation.schedule import cut_stretches
 
@@ -50,8 +51,8 @@ def propagate(
     cut = cut_stretches(last, edges_of(inputs), remainders_of(inputs), stops)
 
     def drive_in(stretch: Array) -> Array:
-        input = input_at(by_stretch(inputs, cut.ranks), stretch, stretch, 1)
-        if isinstance(input, Steered):
+        input, velocity = input_at(by_stretch(inputs, cut.ranks), stretch, stretch, net)
+        if velocity is not None:
             raise InputError("A `Velocity` changes the weights, so use `simulate` for it.")
         try:
             return jnp.broadcast_arrays((input + net.bias) / net.tau, initial)[0]
@@ -115,13 +116,10 @@ def _by_steps(net: RateNetwork, longest: Array) -> tuple[Advance, Array]:
 
 
 def _norm(net: RateNetwork) -> Array:
-    """The 2-norm of A, a little from below, by power iteration."""
-
-    def stretch(vector: Array, _: None) -> tuple[Array, Array]:
-        image, pull_back = jax.vjp(functools.partial(slope_of, net), unit(vector))
-        return pull_back(image)[0], jnp.linalg.norm(image)
-
-    return lax.scan(stretch, probe_like(jnp.zeros((1, net.size))), length=16)[1][-1]
+    """The 2-norm of A, a little from below."""
+    rest = jnp.zeros((1, net.size))
+    _, forward, backward = linearised(functools.partial(slope_of, net), rest)
+    return jnp.sqrt(fastest_rate(lambda rows: backward(forward(rows)), rest, rounds=18)[0])
 
 
 def _by_squaring(net: RateNetwork, last: Array, levels: int) -> tuple[Advance, Array]:

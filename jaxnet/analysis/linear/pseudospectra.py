@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 from scipy.optimize import minimize
 
-from jaxnet.analysis.linearisation import Complexes, LinearSystem, linearize
+from jaxnet.analysis.linearisation import Complexes, Linearisation, linearize
 from jaxnet.core.checks import as_entries
 from jaxnet.core.devices import few_threads
 from jaxnet.core.errors import InputError
@@ -150,7 +150,7 @@ def _distances(triangle: np.ndarray, points: np.ndarray) -> np.ndarray:
     return distances.reshape(points.shape)
 
 
-def _kreiss_grid(system: LinearSystem) -> Complexes:
+def _kreiss_grid(system: Linearisation) -> Complexes:
     """Rows of points, at the frequencies of the slowest modes and evenly over all the rest."""
     eigenvalues = system.eigenvalues
     slowest = eigenvalues.imag[eigenvalues.imag > 0][:10]

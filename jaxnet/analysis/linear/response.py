@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Complex, Float
 
 from jaxnet.analysis.linear.propagation import generator_of, propagate, slope_of
-from jaxnet.analysis.linearisation import LinearSystem, linearize, share_of
+from jaxnet.analysis.linearisation import Linearisation, linearize, rounding_of, stored_jacobian
 from jaxnet.core.checks import (
     as_entries,
     as_floats,
@@ -23,16 +23,18 @@ from jaxnet.core.devices import few_threads
 from jaxnet.core.errors import InputError
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
-from jaxnet.core.tracing import is_transformed
-from jaxnet.networks.linear import is_linear, linear_network
+from jaxnet.core.tracing import is_transformed, on_host
+from jaxnet.networks.base import as_network
+from jaxnet.networks.linear import linear_network
 from jaxnet.networks.rate import RateNetwork
 from jaxnet.numerics.arnoldi import rightmost
 from jaxnet.numerics.gmres import solve
 from jaxnet.numerics.leading import DENSE_SIZE
+from jaxnet.numerics.rows import linearised
 from jaxnet.numerics.stability import MARGINAL, STABLE, classify
 from jaxnet.simulation.inputs import as_inputs, functions_of
-from jaxnet.weights.matrices import Dense, Diagonal
-from jaxnet.weights.sparse import Sparse
+from jaxnet.weights.base import Dense, Sparse
+from jaxnet.weights.matrices import Diagonal
 
 
 def exact_solution(
@@ -142,7 +144,7 @@ def frequency_response(
 
 
 def _as_activity(net: Any, name: str, value: ArrayLike) -> Array:
-    if not is_linear(net):
+    if not as_network(net).is_linear:
         raise InputError(
             "This needs a network from `jn.linear_network`. Use `simulate` for others."
         )
@@ -163,26 +165,37 @@ def _if_stable(net: Any, result: Array, what: str, remedy: str, or_marginal: boo
             if system.stability != "marginal" or not or_marginal:
                 system.require_stable(what, remedy)
         return result
-    fails = _traced_verdict(lax.stop_gradient(net)) > (MARGINAL if or_marginal else STABLE)
+    verdict, is_sure = _traced_verdict(lax.stop_gradient(net))
+    unsure = f"Under `jit`, a search could not tell that the network is stable. {remedy}"
+    result = fail_if(result, ~is_sure, f"{unsure} Outside `jit` there are surer methods.")
+    fails = verdict > (MARGINAL if or_marginal else STABLE)
     return fail_if(result, fails, f"The network is not stable, so it has no {what}. {remedy}")
 
 
-def _traced_verdict(net: RateNetwork) -> Array:
-    if not _is_large(net):
-        net = linear_network(net.weights.as_matrix(), net.tau)
-    elif not isinstance(net.weights, Sparse | Diagonal):
-        mode = rightmost(functools.partial(slope_of, net), jnp.zeros((1, net.size)), 0.01)
-        rate = jnp.maximum(mode.radius, 1 / net.tau.min())
-        return classify(mode.value.real, share_of(net, epsilon()) * rate)
-    is_x64 = jnp.result_type(float) == np.float64
+def _traced_verdict(net: RateNetwork) -> tuple[Array, Array]:
+    """The verdict that is given outside `jit`, and whether it could be reached."""
+    precision = epsilon()
 
-    # JAX finds eigenvalues on the host in any case, and this is the verdict given outside `jit`.
-    def verdict(net: RateNetwork) -> np.ndarray:
-        with jax.enable_x64(is_x64):  # it is set for each thread
-            return np.asarray(LinearSystem(net, None).leading(1).verdict, np.int32)
+    def verdict(net: RateNetwork) -> int:
+        rounding = rounding_of(net, net.size, precision)
+        return Linearisation(stored_jacobian(net), rounding).leading(1).verdict
 
-    result = jax.ShapeDtypeStruct((), np.int32)
-    return jax.pure_callback(verdict, result, net, vmap_method="sequential")
+    if not _is_large(net) or isinstance(net.weights, Sparse | Diagonal):
+        net = linear_network(net.weights if _is_large(net) else net.weights.as_matrix(), net.tau)
+        return on_host(verdict, np.int32(0), net), jnp.array(True)
+
+    # Only products are to be had: with A, its transpose, and their mean, which bounds all growth.
+    rest = jnp.zeros((3, net.size))
+    _, forward, backward = linearised(functools.partial(slope_of, net), rest)
+    share = jnp.array([[1], [0], [0.5]])
+    found = rightmost(lambda rows: share * forward(rows) + (1 - share) * backward(rows), rest, 1e-3)
+    (right, left, bound), radius = found.value.real, found.radius[0]
+    margin = 16 * precision * jnp.maximum(radius, 1 / net.tau.min())
+    is_bounded = found.converged[2] & (bound < -margin)
+    agree = found.converged[:2].all() & (jnp.abs(right - left) <= 0.01 * jnp.abs(right) + margin)
+    # Among strong oscillations, a short search can settle on a mode that is not the first.
+    is_sure = is_bounded | agree & ((found.frequency[0] < 0.5 * radius) | (right > margin))
+    return jnp.where(is_bounded, STABLE, classify(right, margin)), is_sure
 
 
 def _is_large(net: RateNetwork) -> bool:

@@ -8,17 +8,16 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse import linalg
 
-from jaxnet.analysis.linearisation import entries_of
 from jaxnet.core.checks import as_number
 from jaxnet.core.devices import few_threads
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon
 from jaxnet.core.results import Result
+from jaxnet.networks.base import matrix_in
 from jaxnet.numerics.eigenvalues import components, eigenvalues, largest_block, loops_of
 from jaxnet.numerics.lanczos import largest_singular, random_start
 from jaxnet.numerics.leading import DENSE_SIZE, require_decomposable
 from jaxnet.weights.base import AbstractWeights
-from jaxnet.weights.matrices import as_weights
 
 
 class DaleCheck(Result):
@@ -46,7 +45,7 @@ def check_dale(weights: Any, labels: Sequence[str] | None = None) -> DaleCheck:
     size = weights.shape[0]
     if labels is not None and len(labels) != size:
         raise InputError(f"`labels` must name all {size} neurons, not {len(labels)}.")
-    matrix, noise = entries_of(weights), 0
+    matrix, noise = weights.entries(), 0
     if matrix is None:  # entries that are computed are zero only to rounding
         matrix = np.asarray(weights.as_matrix())
         noise = 8 * epsilon() * np.abs(matrix).max()
@@ -72,7 +71,7 @@ def matrix_class(weights: Any) -> str:
     'feedforward'
     """
     weights = _square_weights(weights)
-    matrix = entries_of(weights)
+    matrix = weights.entries()
     return _class_of(_operator_of(weights) if matrix is None else matrix)
 
 
@@ -103,7 +102,7 @@ def spectral_radius(weights: Any) -> float:
     2.0
     """
     weights = _square_weights(weights)
-    matrix, size = entries_of(weights), weights.shape[0]
+    matrix, size = weights.entries(), weights.shape[0]
     if size <= DENSE_SIZE:
         return _dense_radius(weights, matrix)
     operator: Any = _operator_of(weights) if matrix is None else matrix
@@ -180,7 +179,7 @@ def _operator_of(weights: AbstractWeights) -> Any:
 
 
 def _square_weights(weights: Any) -> AbstractWeights:
-    weights = as_weights(getattr(weights, "weights", weights))
+    weights = matrix_in(weights)
     if weights.shape[0] != weights.shape[1]:
         raise InputError(f"`weights` must be square, not {weights.shape}.")
     return weights

@@ -1,31 +1,30 @@
-"""From an angle to a bump of activity, and back."""
+"""Bumps of activity on a ring or torus, each settled at its own angle."""
 
-from typing import Any
+import itertools
+import math
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxnet.core.checks import as_count, as_floats, check_neurons, fail_if, is_concrete
-from jaxnet.core.errors import InputError
+from jaxnet.analysis.field import FlatField, flat_field
+from jaxnet.analysis.manifolds.charts import AbstractChart, Points, as_coordinates
+from jaxnet.core.checks import fail_if, is_concrete, readable
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
-from jaxnet.networks.coordinates import grids_of, symmetric_grid
-from jaxnet.networks.integrator import Integrator
-from jaxnet.networks.rate import RateNetwork
-from jaxnet.networks.staleness import drop_stale_programs
-from jaxnet.numerics.deflation import dual, pinned, slow_directions
-from jaxnet.numerics.relaxation import equilibrium, unrest
-from jaxnet.numerics.rotation import Lattice, grid_positions, turned, turning
-from jaxnet.numerics.rows import divide, dot, norm
-from jaxnet.weights.prepared import prepared
-from jaxnet.weights.products import project
-
-# Following finer ripples of a travelling bump would take ever shorter steps.
-HIGHEST_HARMONIC = 64
+from jaxnet.core.tracing import without_gradient
+from jaxnet.networks.base import Network, angles_of, as_network, example_state
+from jaxnet.networks.coordinates import Angles
+from jaxnet.numerics.deflation import bordered, dual, pinned, slow_directions
+from jaxnet.numerics.gmres import solve
+from jaxnet.numerics.relaxation import equilibrium, relative_residual, relax
+from jaxnet.numerics.rotation import HIGHEST_HARMONIC, Lattice, grid_positions, turned, turning
+from jaxnet.numerics.rows import Operator, combine, divide, dot, norm
+from jaxnet.weights.base import is_weights
 
 NO_BUMP = (
     "The network holds no bump at that angle: from a cue there, its activity died out, spread "
@@ -33,36 +32,7 @@ NO_BUMP = (
 )
 
 
-def decode_angle(states: ArrayLike, positions: ArrayLike | None = None) -> Array:
-    """The angle of the population vector, `arg sum_j states[j] exp(i positions[j])`.
-
-    Args:
-        states: (..., N).
-        positions: Preferred angles, (N,) or one row for each map or axis, as in `net.positions`.
-            By default they are evenly spaced from 0.
-
-    Returns:
-        Angles from -pi to pi, of shape (...) or (..., rows). `jnp.unwrap` joins them up in time.
-
-    >>> round(float(jn.decode_angle(jnp.array([0.0, 1.0, 0.0, 0.0]))), 4)
-    1.5708
-    """
-    return _decode_angle(*_as_population(states, positions))
-
-
-def order_parameter(rates: ArrayLike, positions: ArrayLike | None = None) -> Array:
-    """How much `rates` look like a bump: `|sum_j r_j exp(i positions[j])| / sum_j |r_j|`.
-
-    It is 0 for even activity and 1 for one active neuron. Shapes are as in `decode_angle`, so the
-    positions of several maps give one value for each.
-
-    >>> round(float(jn.order_parameter(jn.bump(jn.ring(128), 0.0))), 3)
-    0.884
-    """
-    return _order_parameter(*_as_population(rates, positions))
-
-
-def bump(net: RateNetwork, angle: ArrayLike, *, map: int = 0) -> Array:
+def bump(net: Network, angle: ArrayLike, *, map: int = 0) -> PyTree:
     """The settled state whose decoded angle is `angle`; in voltage form, the voltages.
 
     Where bumps drift or travel, as on a perturbed ring, it is the state as it passes that angle.
@@ -73,181 +43,189 @@ def bump(net: RateNetwork, angle: ArrayLike, *, map: int = 0) -> Array:
         map: Which map, in a network that stores several.
 
     Returns:
-        (..., N).
+        (..., N), or a pytree of such arrays.
 
     >>> net = jn.ring(128)
     >>> states = jn.bump(net, jnp.array([0.0, 1.0]))
     >>> round(float(states.max()), 4), round(float(jn.decode_angle(states[1])), 4)
     (0.9754, 1.0)
     """
-    layout = layout_of(net, map)
-    angles, batch = as_coordinates("angle", angle, layout.axes)
+    chart = bumps_of(net, map)
+    angles, batch = as_coordinates("angle", angle, chart.axes)
     require_memory(
-        (8 if layout.grid else 80) * len(angles) * net.size * angles.dtype.itemsize,
-        f"Settling {len(angles):,} bumps of {net.size:,} neurons",
+        (8 if chart.grid else 80) * len(angles) * chart.field.size * angles.dtype.itemsize,
+        f"Settling {len(angles):,} bumps of {chart.field.size:,} neurons",
         "Ask for fewer angles at a time.",
     )
-    drop_stale_programs(net, jax.ShapeDtypeStruct((net.size,), angles.dtype))
-    states, failed = _bump(net, layout, angles, batch)
-    return fail_if(states, failed, NO_BUMP)
+    return fail_if(*_bump(chart, angles, batch), NO_BUMP)
 
 
-class Layout(eqx.Module):
-    """Where the neurons sit on one ring or torus."""
+class Bumps(AbstractChart):
+    """Any ring or torus whose neurons have positions. Each point is solved for when needed."""
 
-    positions: Array  # (axes, N)
-    grid: Lattice | None = eqx.field(static=True)  # only if shifts along it are symmetries
+    angles: Angles
+    grid: Lattice = eqx.field(static=True)  # only if shifts along it are symmetries
+    failure: ClassVar[str] = NO_BUMP
+    workspace: ClassVar[int] = 150
 
     @property
     def axes(self) -> int:
-        return len(self.positions)
+        return self.angles.shape[0]
 
-    def decode(self, states: Array) -> Array:
-        return _decode_angle(states, self.positions)
+    def decode(self, rows: Array) -> Array:
+        return self.angles.decode(self.field.activity(rows))
 
-    def waves(self, angles: Array) -> tuple[Array, Array]:
-        """The cosine and sine of each neuron's angle from `angles`, (axes, B, N)."""
-        cos, sin = jnp.cos(self.positions)[:, None], jnp.sin(self.positions)[:, None]
-        along, across = jnp.cos(angles).T[..., None], jnp.sin(angles).T[..., None]
-        return cos * along + sin * across, sin * along - cos * across
+    def jacobian(self, points: Points) -> Operator:
+        """On a symmetric ring, in the frame that turns with a travelling bump."""
+        still, grid, speeds = super().jacobian(points), self.grid, points.flow.T[..., None]
+        if not grid:
+            return still
+        return lambda rows: still(rows) - combine(speeds, turning(rows, grid, HIGHEST_HARMONIC))
 
+    def sloped(self, points: Points) -> Array:
+        # At round angles neurons sit exactly on a kink, and rounding would pick their slopes.
+        return points.states + 100 * epsilon() * points.tangents.sum(axis=0)
 
-def layout_of(net: Any, map: int = 0) -> Layout:
-    if not isinstance(net, RateNetwork):
-        raise InputError(
-            f"Bumps are built in only for a `RateNetwork`, not for a {type(net).__name__}. "
-            "`simulate` a cue to get one, and give `slow_manifold` such states as `starts`."
+    def points(self, coordinates: Array) -> tuple[Points, Array | None]:
+        states, rough, failed = self.settled(coordinates)
+        cosines, sines = self._waves(coordinates)
+        gauges = divide(sines, dot(cosines, states))
+        rough = dual(rough, gauges)
+        velocity = self.field(states)
+        jacobian = self.jacobian(Points(states, rough, gauges, dot(gauges, velocity)[..., 0].T))
+        transpose, rate = jax.linear_transpose(jacobian, states), self._rate(states)
+        forward = jax.vmap(bordered(jacobian, rough, gauges, rate))
+        backward = jax.vmap(bordered(lambda vectors: transpose(vectors)[0], gauges, rough, rate))
+
+        def both(vectors: Array) -> Array:
+            return jnp.concatenate([forward(vectors[: self.axes]), backward(vectors[self.axes :])])
+
+        tangents, left = jnp.split(solve(both, -rate * jnp.concatenate([rough, gauges])), 2)
+        left = dual(left, tangents)
+        return Points(states, tangents, left, dot(left, velocity)[..., 0].T), failed
+
+    def settled(self, angles: Array) -> tuple[Array, Array, Array]:
+        """The states (B, n) at `angles` (B, axes), rough tangents, and where there is no bump."""
+        field, grid, (cosines, sines) = (
+            self.field.ready(len(angles)),
+            self.grid,
+            self._waves(angles),
         )
-    if isinstance(net, Integrator):
-        raise InputError(
-            "An integrator has no angle. Its states are `net.tuning_curves(position)`."
-        )
-    grid = next(filter(None, grids_of(net.weights)), (net.size,))
-    even = grid_positions(grid, net.size)
-    positions = even if net.positions is None else net.positions
-    if known := is_concrete(positions):
-        positions = np.asarray(positions)
-    positions = positions.reshape(-1, net.size)
-    # Each map gives every neuron an angle of its own; along a torus's axis they repeat.
-    is_torus = len(positions) == 2 and (
-        len(grid) == 2 or (known and 2 * len(np.unique(positions[0])) < net.size)
-    )
-    maps = positions[None] if is_torus else positions[:, None]
-    if as_count("map", map, minimum=0) >= len(maps):
-        raise InputError(f"`map` must be below the number of maps, {len(maps)}, not {map}.")
-    positions = maps[map]
-    in_order = positions.shape == even.shape and not (known and np.ptp(positions - even) > 1e-5)
-    return Layout(as_floats("positions", positions), symmetric_grid(net) if in_order else None)
+        first = lax.stop_gradient(self.angles.positions[:, :1].T)
+        cue = self._cued(first if grid else angles)
+        rate = self._rate(cue)
+
+        def hold(states: Array, tangents: Array, tolerance: float | Array) -> tuple[Array, Array]:
+            gauges = dual(sines, tangents)
+
+            def flow(states: Array) -> Array:
+                return pinned(field(states), states, tangents, gauges, rate)
+
+            states = equilibrium(flow, states, rate, tolerance)
+            return states, relative_residual(flow(states), states, rate)
+
+        def hold_and_aim(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+            # The force that holds a drifting bump distorts it unless it acts along the manifold.
+            states, error = hold(*carry, 4 * epsilon())
+            jacobian = jax.linearize(field, states)[1]
+            return (states, slow_directions(jacobian, carry[1], dual(sines, carry[1]), rate)), error
+
+        if grid:
+            template, floor = self._template(cue, first, rate)
+            tangents = turned(turning(template, grid, HIGHEST_HARMONIC), angles - first, grid)
+            # On a smooth ring this takes no step. A kink or a coarse lattice leaves some to settle.
+            states = turned(template, angles - first, grid)
+            states, error = hold(states, tangents, 16 * epsilon() + 2 * jnp.minimum(floor, 1e-4))
+        else:
+            start = cue, sines * (cosines > 0).all(axis=0)
+            (states, tangents), errors = lax.scan(hold_and_aim, start, length=3)
+            error = errors[-1]
+        return states, tangents, ~(self._is_bump(states, angles) & (error < 2000 * epsilon()))[:, 0]
+
+    def _template(self, cue: Array, angles: Array, rate: Array) -> tuple[Array, Array]:
+        """The bump at one angle, (1, n), and its relative residual."""
+        field, sines = self.field.ready(1), self._waves(angles)[1]
+
+        def flow(state: Array) -> Array:
+            # A bump that travels is at rest in the frame that turns with it.
+            tangents = turning(state, self.grid, HIGHEST_HARMONIC)
+            return pinned(field(state), state, tangents, dual(sines, tangents), rate)
+
+        state = equilibrium(flow, cue, rate, 2 * epsilon())
+        return state, lax.stop_gradient(relative_residual(flow(state), state, rate))
+
+    def _cued(self, angles: Array) -> Array:
+        """Crude bumps, from which the real ones grow."""
+        field, angles = without_gradient((self.field, angles))
+        crude = field.with_activity(lax.stop_gradient(self.angles.crude_bumps(angles)))
+        if field.size == self.angles.shape[1]:
+            return crude
+        # Slow variables would remember a crude bump, so where it can, the activity settles first.
+        moves = field.lift(jnp.ones(self.angles.shape[1]))
+        alone = relax(lambda rows: moves * field(rows), crude, field.rate(crude), 1e-3, 200)
+        states = jnp.where(self._is_bump(alone, angles), alone, crude)
+        # A skew lets a bump that can't stay still start to travel.
+        return states * (1 + 0.1 * lax.stop_gradient(self._waves(angles)[1][0]))
+
+    def _is_bump(self, states: Array, angles: Array) -> Array:
+        activity = self.field.activity(states)
+        peaks, size = dot(self.angles.waves(angles)[0], activity), norm(activity)
+        is_peaked = peaks > 1e-3 * jnp.abs(activity).sum(axis=-1, keepdims=True)
+        return is_peaked.all(axis=0) & (size > 1e-10) & (size < 1e15)
+
+    def _waves(self, angles: Array) -> tuple[Array, ...]:
+        return tuple(map(self.field.lift, self.angles.waves(angles)))
+
+    def _rate(self, states: Array) -> Array:
+        taus = jax.tree.leaves(as_network(self.field.net).time_constants())
+        return 1 / jnp.stack(list(map(jnp.max, taus))).max() if taus else self.field.rate(states)
 
 
-def as_coordinates(name: str, value: Any, axes: int) -> tuple[Any, tuple[int, ...]]:
-    """Coordinates as rows, (B, axes), and the shape of their batch."""
-    value = as_floats(name, value)
-    if axes > 1 and value.shape[-1:] != (axes,):
-        raise InputError(f"On a torus, `{name}` must have shape (..., {axes}), not {value.shape}.")
-    rows = (np.asarray(value) if is_concrete(value) else value).reshape(-1, axes)
-    return rows, value.shape[:-1] if axes > 1 else value.shape
+class SymmetricBumps(Bumps):
+    """A ring or torus that is symmetric to rounding. Every point is a rotation of the origin."""
+
+    origin: Points
+    workspace: ClassVar[int] = AbstractChart.workspace
+
+    def points(self, coordinates: Array) -> tuple[Points, None]:
+        states, tangents, left = (turned(v, coordinates, self.grid) for v in self.origin[:3])
+        flow = jnp.broadcast_to(self.origin.flow, coordinates.shape)
+        return Points(states, tangents, left, flow), None
+
+    def sloped(self, points: Points) -> Array:
+        return points.states  # a network with a kink is not symmetric to rounding
 
 
-def held_bumps(net: RateNetwork, layout: Layout, angles: Array) -> tuple[Array, Array, Array]:
-    """The states (B, N) at `angles` (B, axes), rough tangents, and where there is no bump."""
-    rate = 1 / net.tau.max()
-    field = prepared(net, len(angles)).vector_field
-    cosines, sines = layout.waves(angles)
+def bumps_of(net: Network, map: int) -> Bumps:
+    lattice = as_network(net).lattice
+    angles = angles_of(net).of_map(map, lattice)
+    field = flat_field("initial_state", net, example_state(net, angles.shape[1]))[0]
+    return Bumps(field, angles, lattice if _looks_symmetric(field, angles, lattice) else ())
 
-    def hold(states: Array, tangents: Array, tolerance: float | Array) -> tuple[Array, Array]:
-        gauges = dual(sines, tangents)
 
-        def flow(states: Array) -> Array:
-            return pinned(field(states), states, tangents, gauges, rate)
+def _looks_symmetric(field: FlatField, angles: Angles, lattice: Lattice) -> bool:
+    """Whether shifts along `lattice` leave every number in the network as it is."""
+    cells, positions = math.prod(lattice), angles.positions
+    if not lattice or any(len(shape) != 1 or shape[0] % cells for shape in field.shapes):
+        return False
+    even = grid_positions(lattice, angles.shape[1])
+    if even.shape != positions.shape or (
+        is_concrete(positions) and np.ptp(readable(positions) - even) > 1e-5
+    ):
+        return False
 
-        states = equilibrium(flow, states, rate, tolerance)
-        return states, unrest(flow(states), states, rate)
+    def is_uniform(path: Any, node: Any) -> bool:
+        if is_weights(node):
+            return set(node.lattices()) == {lattice}
+        if not eqx.is_array(node) or node.size == 1 or "positions" in str(path[-1]):
+            return True
+        is_known = is_concrete(node) and node.ndim == 1 and node.size % cells == 0
+        return is_known and not np.ptp(np.asarray(node, float).reshape(-1, cells), axis=1).any()
 
-    def hold_and_aim(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-        # The force that holds a drifting bump distorts it unless it acts along the manifold.
-        states, error = hold(*carry, 4 * epsilon())
-        jacobian = jax.linearize(field, states)[1]
-        return (states, slow_directions(jacobian, carry[1], dual(sines, carry[1]), rate)), error
-
-    if layout.grid:
-        template, floor = _template(net, layout, layout.grid, rate)
-        shifts = angles - lax.stop_gradient(layout.positions[:, 0])
-        tangents = turned(turning(template, layout.grid, HIGHEST_HARMONIC), shifts, layout.grid)
-        # On a smooth ring this takes no step. A kink or a coarse lattice leaves a little to settle.
-        states = turned(template, shifts, layout.grid)
-        states, error = hold(states, tangents, 16 * epsilon() + 2 * jnp.minimum(floor, 1e-4))
-    else:
-        cue = cue_states(net, layout, angles)
-        (states, tangents), errors = lax.scan(hold_and_aim, (cue, sines * (cue > 0)), length=3)
-        error = errors[-1]
-    is_peaked = dot(cosines, states) > 1e-3 * jnp.abs(states).sum(axis=-1, keepdims=True)
-    is_sizeable = (norm(states) > 1e-10) & (norm(states) < 1e15)
-    found = is_peaked.all(axis=0) & is_sizeable & (error < 2000 * epsilon())
-    return states, tangents, ~found[:, 0]
+    return all(itertools.starmap(is_uniform, jax.tree.leaves_with_path(field.net, is_weights)))
 
 
 @eqx.filter_jit
-def _bump(
-    net: RateNetwork, layout: Layout, angles: Array, batch: tuple[int, ...]
-) -> tuple[Array, Array]:
-    states, _, failed = held_bumps(net, layout, angles)
-    return states.reshape(*batch, net.size), failed
-
-
-def _template(net: RateNetwork, layout: Layout, grid: Lattice, rate: Array) -> tuple[Array, Array]:
-    """The bump centred on the first neuron, (1, N), and its unrest."""
-    field = prepared(net).vector_field
-    angles = lax.stop_gradient(layout.positions[:, :1].T)
-    sines = layout.waves(angles)[1]
-
-    def flow(state: Array) -> Array:
-        # A bump that travels is at rest in the frame that turns with it.
-        tangents = turning(state, grid, HIGHEST_HARMONIC)
-        return pinned(field(state), state, tangents, dual(sines, tangents), rate)
-
-    state = equilibrium(flow, cue_states(net, layout, angles), rate, 2 * epsilon())
-    return state, lax.stop_gradient(unrest(flow(state), state, rate))
-
-
-@eqx.filter_jit
-def cue_states(net: RateNetwork, layout: Layout, angles: Any) -> Array:
-    """Crude bumps at `angles`, (B, axes), from which the real ones grow."""
-    cosines = layout.waves(angles)[0]
-    # Voltages have no natural scale, and a cue that is too weak can fall silent.
-    return jnp.maximum(cosines, 0).prod(axis=0) * (1 if net.form == "rate" else 100)
-
-
-def _as_population(states: Any, positions: Any) -> tuple[Array, Array | None]:
-    if not isinstance(states, jax.Array):
-        states = as_floats("states", states)
-    if states.ndim == 0:
-        raise InputError("`states` must have shape (..., N), one value per neuron, not ().")
-    if positions is not None:
-        positions = as_floats("positions", positions)
-        if positions.ndim not in (1, 2):
-            raise InputError(f"`positions` must be (N,) or (rows, N), not {positions.shape}.")
-        check_neurons("states", states, positions.shape[-1])
-    return states, positions
-
-
-def _population_vector(states: Array, positions: Array | None) -> tuple[Array, Array]:
-    size = states.shape[-1]
-    angles = jnp.arange(size) * (2 * np.pi / size) if positions is None else positions
-    waves = jnp.stack([jnp.cos(angles), jnp.sin(angles)])
-    vector = project(states, waves.reshape(-1, size)).reshape(states.shape[:-1] + waves.shape[:-1])
-    x, y = jnp.moveaxis(vector, states.ndim - 1, 0)
-    return x, y
-
-
-@jax.jit
-def _decode_angle(states: Array, positions: Array | None) -> Array:
-    x, y = _population_vector(states, positions)
-    return jnp.arctan2(y, x)
-
-
-@jax.jit
-def _order_parameter(rates: Array, positions: Array | None) -> Array:
-    length = jnp.hypot(*_population_vector(rates, positions))
-    per_map = positions is not None and positions.ndim == 2
-    return divide(length, jnp.abs(rates).sum(axis=-1, keepdims=per_map))
+def _bump(chart: Bumps, angles: Array, batch: tuple[int, ...]) -> tuple[PyTree, Array]:
+    states, _, failed = chart.settled(angles)
+    return chart.field.unpack(states.reshape(*batch, chart.field.size)), failed

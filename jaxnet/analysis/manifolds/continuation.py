@@ -15,7 +15,7 @@ from jaxnet.core.precision import epsilon
 from jaxnet.numerics.arnoldi import Mode, rightmost
 from jaxnet.numerics.deflation import bordered, dual, pinned
 from jaxnet.numerics.gmres import gmres
-from jaxnet.numerics.rows import dot, norm, unit
+from jaxnet.numerics.rows import dot, linearised, norm, unit
 
 _MOST_PASSES = 12
 _MOST_POINTS = 2000
@@ -43,7 +43,7 @@ def correct(
 
     def improve(carry: tuple[Corrected, Array, Array]) -> tuple[Corrected, Array, Array]:
         (states, right, left, *_), _, passes = carry
-        velocity, jacobian, transpose = field.linearised(states)
+        velocity, jacobian, transpose = linearised(field, states)
         image = jacobian(right)
         growth = dot(right, image)
         along = jnp.stack([right, right, left])[None]
@@ -73,7 +73,7 @@ def correct(
 @eqx.filter_jit
 def next_mode(field: FlatField, states: Any, right: Any, rate: Any) -> Mode:
     """The slowest mode apart from `right`, or the slowest of all if that is zero."""
-    jacobian = field.ready(len(states)).linearised(states)[1]
+    jacobian = linearised(field.ready(len(states)), states)[1]
     operator = bordered(jacobian, right[None], right[None], 2 * rate)
     return rightmost(operator, states, 0.01, seed=jnp.any(right != 0).astype(int))
 

@@ -1,24 +1,27 @@
 """From a batch of starts to the one curve that they fall onto."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import Array
 from scipy.interpolate import CubicSpline
 from scipy.spatial.distance import cdist
 
 from jaxnet.analysis.field import FlatField, rate_near, run_on, velocities
-from jaxnet.analysis.manifolds.bumps import Layout
-from jaxnet.analysis.manifolds.charts import Curve, Points, Projection, even_angles
+from jaxnet.analysis.manifolds.charts import Curve, Points
 from jaxnet.analysis.manifolds.continuation import Trace, Tracer, correct, next_mode
 from jaxnet.analysis.manifolds.orbits import closed_orbit
 from jaxnet.core.chunks import in_chunks
 from jaxnet.core.errors import SolveError
 from jaxnet.core.precision import epsilon
+from jaxnet.networks.coordinates import AbstractCoordinates
 from jaxnet.numerics.interpolation import interpolate
+from jaxnet.numerics.rotation import even_angles, wrapped
 from jaxnet.simulation.simulate import simulate
 
-Readout = Layout | Projection | None
+Readout = AbstractCoordinates | None
 
 _MOST_SEEDS = 12
 # Between a curve and its slowest mode, in radians. Beyond it the flow is too fast to call slow.
@@ -111,19 +114,16 @@ def _slow_curve(
 ) -> tuple[Found | None, bool]:
     """The traced curve at even nodes, and whether its flow may be part of a faster orbit."""
     field, rate = tracer.field, tracer.rate
-    coordinates, guesses, headings, readout = _resampled(trace, readout, nodes)
-    gauges, anchors = headings, guesses
-    if isinstance(readout, Layout):
-        gauges = np.sin(np.asarray(readout.positions) - coordinates[:, None]).astype(guesses.dtype)
-        anchors = 0 * guesses
-    elif isinstance(readout, Projection):
-        gauges = np.broadcast_to(readout.weights, guesses.shape)
+    coordinates, guesses, headings, readout = _resampled(field, trace, readout, nodes)
+    gauges = headings
+    if readout is not None:
+        guesses, gauges = jax.device_get(_levelled(field, readout, coordinates, guesses, headings))
     # For a small network, using the tracer's compiled code again beats compiling for a batch.
     like = guesses[:1] if field.size <= 512 else None
     options = {"like": like, "rate": rate}
     tolerance = np.asarray(0.1 * epsilon() ** 0.5, guesses.dtype)
     exact = in_chunks(
-        correct, field, guesses, headings, gauges, anchors, tolerance=tolerance, **options
+        correct, field, guesses, headings, gauges, guesses, tolerance=tolerance, **options
     )
     if not np.linalg.norm(exact.states - guesses, axis=1).max() < tracer.longest_step:
         return None, True
@@ -144,20 +144,31 @@ def _orbit(
     orbit = closed_orbit(tracer.field, states[np.argsort(speeds)[len(speeds) // 2]], tracer.extent)
     if orbit is None:
         return None
-    coordinates, states, headings, readout = _resampled(Trace(orbit.states, True), readout, nodes)
+    trace = Trace(orbit.states, True)
+    coordinates, states, headings, readout = _resampled(tracer.field, trace, readout, nodes)
     curve = _curve(tracer.field, coordinates, states, headings, readout, closed=True)
     return Found(curve, orbit.gap, float(tracer.rate), is_slow=False)
 
 
+@eqx.filter_jit
+def _levelled(
+    field: FlatField, readout: AbstractCoordinates, coordinates: Any, states: Any, tangents: Any
+) -> tuple[Array, Array]:
+    """`states` slid to where they decode to `coordinates`, and the gauges that keep them there."""
+    misses = coordinates[:, None] - readout.decode(field.activity(states))
+    states += (wrapped(misses) if readout.closed else misses) * tangents
+    return states, field.lift(readout.gauges(field.activity(states)))[0]
+
+
 def _resampled(
-    trace: Trace, readout: Readout, nodes: int
+    field: FlatField, trace: Trace, readout: Readout, nodes: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, Readout]:
     """Even coordinates, the states and tangents there, and the readout if it can serve."""
     states = np.concatenate([trace.states, trace.states[:1]]) if trace.closed else trace.states
     along = np.r_[0, np.linalg.norm(np.diff(states, axis=0), axis=1).cumsum(dtype=float)]
     along = along * (2 * np.pi / along[-1]) if trace.closed else along
-    if readout is not None and isinstance(readout, Layout) == trace.closed:
-        read = np.asarray(readout.decode(jax.device_put(states)), float)[:, 0]
+    if readout is not None and readout.closed == trace.closed:
+        read = np.asarray(readout.decode(field.activity(jax.device_put(states))), float)[:, 0]
         read = np.unwrap(read) if trace.closed else read
         steps = np.diff(read) * np.sign(read[-1] - read[0])
         if steps.min() > 0 and (not trace.closed or steps.sum() < 3 * np.pi):

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxnet.analysis.field import FlatField
@@ -15,13 +16,12 @@ from jaxnet.core.checks import as_floats, check_per_neuron, fail_if
 from jaxnet.core.errors import InputError
 from jaxnet.core.results import Result
 from jaxnet.core.tracing import is_transformed
-from jaxnet.networks.rate import RateNetwork
+from jaxnet.networks.base import Network, as_network, weights_of
 from jaxnet.numerics.deflation import bordered
 from jaxnet.numerics.gmres import solve
 from jaxnet.numerics.rows import combine, dot
 from jaxnet.simulation.noise import AbstractNoise, as_noise
-from jaxnet.weights.base import AbstractWeights, is_weights
-from jaxnet.weights.matrices import as_weights
+from jaxnet.weights.base import AbstractWeights, Scaled, as_weights, is_weights
 
 
 class Change(eqx.Module):
@@ -31,26 +31,23 @@ class Change(eqx.Module):
     bias: Array | None
     net: Any
 
-    def applied(self, own: Any, amount: Array | float = 1.0) -> tuple[Any, Any]:
-        """The changed network, and its input."""
-        net = own if self.net is None else self.net
-        if self.weights is not None:
-            extra = self.weights if is_weights(net.weights) else self.weights.as_matrix()
-            net = eqx.tree_at(lambda net: net.weights, net, net.weights + extra * amount)
-        return net, 0.0 if self.bias is None else amount * self.bias
+    def applied(self, own: Network, amount: Array | None = None) -> tuple[Any, Any]:
+        """The changed network, and its input. An `amount` scales what is added."""
+        net, extra = own if self.net is None else self.net, self.weights
+        if extra is not None:
+            weights = weights_of(net)
+            if amount is not None:
+                # Scaling each product spares scaling a matrix that will stay a term of its own.
+                joins = not is_weights(weights) or weights.merged(extra)
+                extra = extra * amount if joins else Scaled(extra, amount)
+            extra = extra if is_weights(weights) else extra.as_matrix()
+            net = eqx.tree_at(weights_of, net, weights + extra)
+        return net, 0.0 if self.bias is None else self.bias * (1 if amount is None else amount)
 
     def source(self, field: FlatField, rows: Array) -> Array:
         """What the change adds to the velocity, to first order in `weights` and `bias`."""
-        base = field if self.net is None else field.of(self.net)
 
         def changed(amount: Array) -> Array:
-            if isinstance(net := base.net, RateNetwork):
-                # The extra weights act as an input, which spares a sum of matrices.
-                sent = rows if net.form == "rate" else net.firing_rates(rows)
-                extra = 0.0 if self.weights is None else self.weights.apply(sent)
-                return net.vector_field(
-                    rows, amount * (extra + (0.0 if self.bias is None else self.bias))
-                )
             net, input = self.applied(field.net, amount)
             return field.of(net)(rows, input)
 
@@ -60,26 +57,17 @@ class Change(eqx.Module):
 
 def as_change(manifold: Manifold, weights: Any, bias: Any, net: Any) -> Change:
     check_manifold(manifold)
-    target = manifold.net if net is None else net
-    if not hasattr(target, "vector_field"):
-        raise InputError(f"`net` must have a `vector_field`; a {type(net).__name__} has none.")
+    target = as_network(manifold.net if net is None else net)
+    own = weights_of(target)
     if weights is not None:
-        weights, shape = (
-            as_weights(weights),
-            getattr(getattr(target, "weights", None), "shape", None),
-        )
-        if shape is None:
+        if own is None:
+            raise InputError("This network has no field `weights`. Pass a changed copy as `net`.")
+        if (weights := as_weights(weights)).shape != own.shape:
             raise InputError(
-                "This network has no attribute `weights`. Pass a changed copy as `net`."
+                f"`weights` must have the network's shape, {own.shape}, not {weights.shape}."
             )
-        if weights.shape != shape:
-            raise InputError(
-                f"`weights` must have the network's shape, {shape}, not {weights.shape}."
-            )
-    if bias is not None:
-        bias = as_floats("bias", bias)
-        if isinstance(target, RateNetwork):
-            check_per_neuron("bias", bias, target.size)
+    if bias is not None and (bias := as_floats("bias", bias)).ndim and target.is_vectorised:
+        check_per_neuron("bias", bias, own.shape[0])
     return Change(weights, bias, net)
 
 
@@ -225,9 +213,8 @@ def _diffusion(chart: AbstractChart, points: Points, noise: AbstractNoise) -> Ar
     field = chart.field
 
     def constant(row: Array, left: Array) -> Array:
-        state = field.unpack(row)
         # The coordinate feels white noise w as left . spread(w).
-        felt = jax.linear_transpose(noise.spread(field.net, state), state)(field.unpack(left))[0]
-        return jnp.sum(field.pack(felt) ** 2) / 2
+        felt = jax.vjp(*noise.spread(as_network(field.net), field.unpack(row)))[1]
+        return jnp.sum(ravel_pytree(felt(field.unpack(left)))[0] ** 2) / 2
 
     return per_axis(jax.vmap(jax.vmap(constant), (None, 0))(points.states, points.left).T)

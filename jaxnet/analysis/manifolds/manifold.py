@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxnet.analysis.manifolds.bumps import as_coordinates
-from jaxnet.analysis.manifolds.charts import AbstractChart, Points, wrapped
+from jaxnet.analysis.manifolds.charts import AbstractChart, Points, as_coordinates
 from jaxnet.core.checks import fail_if
 from jaxnet.core.limits import require_memory
 from jaxnet.core.results import Result
+from jaxnet.networks.states import as_states
 from jaxnet.numerics.interpolation import zero_crossings
-from jaxnet.simulation.system import as_states
+from jaxnet.numerics.rotation import wrapped
 
 
 class Frame(Result):
@@ -93,7 +93,7 @@ class Manifold(Result):
 
     def decode(self, states: PyTree) -> Array:
         """The coordinates of states on or near the manifold: (..., N) -> (...) or (..., 2)."""
-        return _decode(self._chart, as_states("states", self.net, states))
+        return _decode(self._chart, as_states("states", self.net, states)[0])
 
     def separation(self, coordinates: Any, others: Any) -> Any:
         """`coordinates - others`, by the shorter way round if the manifold is closed."""

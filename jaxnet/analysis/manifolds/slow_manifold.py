@@ -1,5 +1,6 @@
 """Finding a network's slow manifold: from its symmetry, its positions, or a batch of starts."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,22 +11,20 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxnet.analysis.field import FlatField, flat_field, marginal_rate
-from jaxnet.analysis.manifolds.bumps import HIGHEST_HARMONIC, NO_BUMP, Layout, cue_states, layout_of
-from jaxnet.analysis.manifolds.charts import Bumps, Points, Projection, Turned, even_angles, wrapped
+from jaxnet.analysis.manifolds.bumps import NO_BUMP, Bumps, SymmetricBumps, bumps_of
+from jaxnet.analysis.manifolds.charts import Points
 from jaxnet.analysis.manifolds.manifold import Manifold, resting_coordinates
 from jaxnet.analysis.null_vectors import SLOWNESS
 from jaxnet.core.checks import as_floats, as_number, fail_if
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import is_transformed, without_gradient
-from jaxnet.networks.coordinates import grids_of
-from jaxnet.networks.integrator import Integrator
-from jaxnet.networks.rate import RateNetwork
-from jaxnet.networks.staleness import drop_stale_programs
+from jaxnet.networks.base import Network, as_network, example_state
+from jaxnet.networks.coordinates import AbstractCoordinates
 from jaxnet.numerics.arnoldi import rightmost
 from jaxnet.numerics.deflation import bordered
-from jaxnet.numerics.relaxation import unrest
-from jaxnet.numerics.rotation import turned
+from jaxnet.numerics.relaxation import relative_residual
+from jaxnet.numerics.rotation import HIGHEST_HARMONIC, even_angles, turned, wrapped
 from jaxnet.numerics.rows import Operator, combine, norm, probe_like, unit
 
 _NODES = 128
@@ -33,7 +32,7 @@ _NODES_PER_CELL = 24
 
 
 def slow_manifold(
-    net: Any, starts: PyTree | None = None, *, map: int = 0, max_slowness: float = SLOWNESS
+    net: Network, starts: PyTree | None = None, *, map: int = 0, max_slowness: float = SLOWNESS
 ) -> Manifold:
     """The ring, line or torus that a network's states fall onto, with the flow along it.
 
@@ -44,8 +43,8 @@ def slow_manifold(
     Args:
         net: Any module with `vector_field(state, input)`.
         starts: States, (..., N) or a pytree, from which the network falls onto the manifold: a
-            dozen random ones, or states after different cues. They find curves only. Built-in
-            networks don't need them, and without them rings work under `jit`, `vmap` and `grad`.
+            dozen random ones, or states after different cues. They find curves only. A network
+            with coordinates needs none, and without them rings work under `jit`, `vmap` and `grad`.
         map: Which map, in a network that stores several.
         max_slowness: A traced curve ends where the rate of its own mode passes this share of the
             rate of the next.
@@ -59,27 +58,19 @@ def slow_manifold(
     """
     if as_number("max_slowness", max_slowness) >= 1:
         raise InputError(f"`max_slowness` must be below 1, not {max_slowness}.")
-    is_ring = isinstance(net, RateNetwork) and (
-        net.positions is not None or any(grids_of(net.weights))
-    )
-    layout = layout_of(net, map) if is_ring else None
-    if layout and starts is None and (layout.grid or layout.axes > 1 or is_transformed()):
-        drop_stale_programs(net, jax.ShapeDtypeStruct((net.size,), layout.positions.dtype))
-        return _from_bumps(Bumps(FlatField(net, jax.tree.structure(0), ((net.size,),)), layout))
-    if is_transformed():
-        raise InputError("Tracing a curve can't be compiled: call `slow_manifold` outside `jit`.")
-    if starts is not None:
-        readout = layout if layout and layout.axes == 1 else None
-        return _traced(net, starts, readout, max_slowness)
-    if isinstance(net, Integrator):
-        return _traced(net, net.tuning_curves(np.linspace(-1, 1, 16)), None, max_slowness)
-    if layout is None:
+    coordinates = as_network(net).coordinates()
+    if starts is None and coordinates is None:
         raise InputError(
             "This network's neurons have no `positions`, so `slow_manifold` needs `starts`: a "
             "dozen or more states, random or cued, of shape (count, N)."
         )
-    manifold = _traced(net, cue_states(net, layout, even_angles(16)[:, None]), layout, max_slowness)
-    if not manifold.closed:
+    is_ring = starts is None and coordinates is not None and coordinates.closed
+    if is_ring and (manifold := _from_bumps(bumps_of(net, map))):
+        return manifold
+    if is_transformed():
+        raise InputError("Tracing a curve can't be compiled: call `slow_manifold` outside `jit`.")
+    manifold = _traced(net, starts, map, max_slowness)
+    if is_ring and not manifold.closed:
         raise SolveError(
             "There is no slow manifold all the way round: the ring has broken into arcs and point "
             "attractors. `starts` finds an arc, and a larger `max_slowness` admits a rougher ring."
@@ -87,18 +78,23 @@ def slow_manifold(
     return manifold
 
 
-def _traced(net: Any, starts: PyTree, layout: Layout | None, max_slowness: float) -> Manifold:
-    from jaxnet.analysis.manifolds.curves import (
-        find_curve,
-    )  # it needs SciPy, which is slow to import
+def _traced(net: Network, starts: PyTree | None, map: int, max_slowness: float) -> Manifold:
+    from jaxnet.analysis.manifolds.curves import find_curve  # its SciPy is slow to import
 
-    field, starts = flat_field("starts", net, starts)
+    own, lattice = as_network(net).coordinates(), as_network(net).lattice
+    own = own and own.of_map(map, lattice)
+    if starts is None and own:
+        field = flat_field("initial_state", net, example_state(net, own.shape[1]))[0]
+        rows = _starts(field, own)
+    else:
+        field, starts = flat_field("starts", net, starts)
+        rows = field.pack(starts)
     if field.size == 1:
         raise InputError(
             "A network of one variable has no faster modes: its flow is `vector_field`."
         )
-    readout = Projection(net.decoder) if isinstance(net, Integrator) else layout
-    found = find_curve(field, np.asarray(field.pack(starts)), readout, _NODES, max_slowness)
+    readout = own if own and own.shape[0] == 1 and field.coordinates() else None
+    found = find_curve(field, np.asarray(rows), readout, _NODES, max_slowness)
     curve, nodes = found.curve, jax.device_get(found.curve.nodes)
     coordinates = float(curve.first) + float(curve.spacing) * np.arange(_NODES)
     floor = _floor(nodes, found.rate)
@@ -108,45 +104,56 @@ def _traced(net: Any, starts: PyTree, layout: Layout | None, max_slowness: float
     return Manifold(sample, curve.closed, gap, speed, floor, stable, unstable, curve, found.is_slow)
 
 
+@eqx.filter_jit
+def _starts(field: FlatField, coordinates: AbstractCoordinates) -> Array:
+    return field.with_activity(coordinates.starts())
+
+
 class _Survey(NamedTuple):
     points: Points
     gap: Array
     floor: Array
     speed: Array
     is_turnable: Array  # whether a rotation by part of a lattice cell is as good a solution
-    failed: Array
+    is_uneven: Array  # whether its code breaks the symmetry that its numbers have
+    failed: Any
 
 
-def _from_bumps(chart: Bumps) -> Manifold:
-    layout = chart.layout
-    angles = even_angles(_NODES if layout.axes == 1 else 16)
-    coordinates = angles if layout.axes == 1 else _pairs(angles)
-    probes = np.zeros((1, layout.axes))
-    if layout.grid is None:
-        probes = _scattered(8 if layout.axes == 1 else 9, layout.axes)
+def _from_bumps(chart: Bumps) -> Manifold | None:
+    """None for a ring without symmetry, which is better traced unless that can't be done."""
+    if not (chart.grid or chart.axes > 1 or is_transformed()):
+        return None
+    angles = even_angles(_NODES if chart.axes == 1 else 16)
+    coordinates = angles if chart.axes == 1 else _pairs(angles)
+    probes = np.zeros((1, chart.axes))
+    if not chart.grid:
+        probes = _scattered(8 if chart.axes == 1 else 9, chart.axes)
     survey = _survey(chart, as_floats("probes", probes))
-    survey = fail_if(survey, survey.failed, NO_BUMP)
+    if not is_transformed() and survey.is_uneven:
+        return _from_bumps(dataclasses.replace(chart, grid=()))
+    uneven = "The network's code is not the same all round the ring. Call this outside `jit`."
+    survey = fail_if(fail_if(survey, survey.is_uneven, uneven), survey.failed, NO_BUMP)
     gap = fail_if(
         survey.gap,
         survey.gap <= 0,
         "There is no slow manifold: the network has a bump, but it is unstable. See `spectrum`.",
     )
     stable, unstable, speed, best = None, None, survey.speed, chart
-    if layout.grid and is_transformed():
+    if chart.grid and is_transformed():
         # The origin is a point of symmetry, where even a pinned bump has no flow.
         speed = jnp.maximum(
-            speed, _survey(chart, as_floats("probes", _within_cell(layout.grid))).speed
+            speed, _survey(chart, as_floats("probes", _within_cell(chart.grid))).speed
         )
-    elif layout.grid:
+    elif chart.grid:
         zeros = [], []
         if survey.is_turnable:
-            best = Turned(chart.field, layout, survey.points)
-        elif layout.axes == 1:
-            zeros, speed = _lattice_points(chart, layout.grid[0], float(survey.floor))
+            best = SymmetricBumps(chart.field, chart.angles, chart.grid, survey.points)
+        elif chart.axes == 1:
+            zeros, speed = _lattice_points(chart, chart.grid[0], float(survey.floor))
         else:
-            probes = _scattered(4, layout.axes) / np.array(layout.grid)
+            probes = _scattered(4, chart.axes) / np.array(chart.grid)
             speed = max(_survey(chart, as_floats("probes", [probe])).speed for probe in probes)
-        if layout.axes == 1:
+        if chart.axes == 1:
             stable, unstable = (as_floats("zeros", points) for points in zeros)
     coordinates, speed = as_floats("coordinates", coordinates), as_floats("speed", speed)
     return Manifold(coordinates, True, gap, speed, survey.floor, stable, unstable, best)
@@ -182,15 +189,21 @@ def _survey(chart: Bumps, coordinates: Array) -> _Survey:
     points, failed = chart.points(coordinates)
     speeds, rate = points.flow.T[..., None], chart.field.rate(points.states)
     operator = bordered(chart.jacobian(points), points.tangents, points.left, 2 * rate)
-    gap = _gap(operator, points, rate, travels=chart.layout.grid is not None)
-    is_turnable = jnp.array(False)
-    if grid := chart.layout.grid:
+    gap = _gap(operator, points, rate, travels=bool(chart.grid))
+    is_turnable = is_uneven = jnp.array(False)
+    if grid := chart.grid:
         shift = jnp.asarray(_within_cell(grid))
         states, tangents = (turned(vectors, shift, grid) for vectors in points[:2])
-        error = unrest(chart.field(states) - combine(speeds, tangents), states, rate)
+        error = relative_residual(chart.field(states) - combine(speeds, tangents), states, rate)
         is_turnable = error.max() < max(32 * epsilon(), 1e-12)
+        # A state with every mode in it, moved on by one cell along each axis.
+        rough = points.states * (1 + 0.3 * probe_like(points.states))
+        cell = 2 * np.pi / jnp.array([grid])
+        mismatch = chart.field(turned(rough, cell, grid)) - turned(chart.field(rough), cell, grid)
+        is_uneven = relative_residual(mismatch, rough, rate).max() > 300 * epsilon()
     gap = jnp.where(gap > marginal_rate(rate), gap, 0)
-    return _Survey(points, gap, _floor(points, rate), jnp.abs(speeds).max(), is_turnable, failed)
+    floor, speed = _floor(points, rate), jnp.abs(speeds).max()
+    return _Survey(points, gap, floor, speed, is_turnable, is_uneven, failed)
 
 
 def _gap(operator: Operator, points: Points, rate: Array, *, travels: bool) -> Array:

@@ -11,24 +11,17 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
 from jaxnet.core.devices import with_wide_vectors
-from jaxnet.memories.base import Memory
-from jaxnet.memories.covariance_fields import CovarianceFields
-from jaxnet.memories.engine.fields import Fields
-from jaxnet.memories.engine.plan import DEVICE_AXIS, Plan, round_up
+from jaxnet.core.tracing import thawed
+from jaxnet.memories.base import AbstractMemory
 from jaxnet.memories.engine.settle import Stop, Trials, settle
 from jaxnet.memories.engine.sharding import partition
 from jaxnet.memories.engine.sweep import BlockSweep
-from jaxnet.memories.hopfield import Hopfield
-from jaxnet.memories.matrix_fields import DenseFields, ProductFields, SparseFields
-from jaxnet.memories.overlap_fields import HebbFields, PolynomialFields, RunningHebbFields
-from jaxnet.memories.polynomial import PolynomialMemory
-from jaxnet.memories.sparse_coding import SparseMemory
-from jaxnet.weights.matrices import Dense
+from jaxnet.memories.plan import DEVICE_AXIS, Plan, round_up
 
 
 @with_wide_vectors(jax.jit, static_argnames=("plan", "mesh"))
 def run_trials(
-    memory: Memory, cues: Array, noise: Any, stop: Stop, plan: Plan, mesh: Mesh | None
+    memory: AbstractMemory, cues: Array, noise: Any, stop: Stop, plan: Plan, mesh: Mesh | None
 ) -> tuple[dict[str, Any], Trials | None]:
     """The fields of a `Recall`, and the trials themselves if `stop` has a pause.
 
@@ -58,9 +51,9 @@ def shaped_like_cues(results: dict[str, Any], shape: tuple[int, ...]) -> dict[st
 
 
 def _on_one_device(
-    plan: Plan, memory: Memory, cues: Array, index: Array, noise: Any, stop: Stop
+    plan: Plan, memory: AbstractMemory, cues: Array, index: Array, noise: Any, stop: Stop
 ) -> tuple[dict[str, Any], Trials | None]:
-    fields, width = _fields_of(memory, plan), plan.batch
+    fields, width = thawed(memory).fields(plan), plan.batch
     sweep = BlockSweep(fields, *noise)
 
     def observe(spins: Array, summary: Any) -> Array:
@@ -80,20 +73,3 @@ def _on_one_device(
     batches = cues.reshape(-1, width, plan.size), index.reshape(-1, width)
     results = lax.map(lambda batch: run_batch(*batch), batches)
     return jax.tree.map(lambda array: array.reshape(len(cues), *array.shape[2:]), results)
-
-
-def _fields_of(memory: Memory, plan: Plan) -> Fields:
-    if isinstance(memory, SparseMemory):
-        return CovarianceFields(memory, plan)
-    if isinstance(memory, PolynomialMemory):
-        return PolynomialFields(memory, plan)
-    assert isinstance(memory, Hopfield)
-    if memory.matrix is None:
-        whole = plan.update == "parallel" and plan.block == plan.size
-        fits = plan.size * memory.shape[0] < 2**31
-        return (RunningHebbFields if whole and fits else HebbFields)(memory, plan)
-    if not plan.by_rows:
-        return ProductFields(memory, plan)
-    if isinstance(memory.matrix, Dense):
-        return DenseFields(memory, plan)
-    return SparseFields(memory, plan)

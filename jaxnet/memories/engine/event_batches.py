@@ -2,10 +2,9 @@
 
 import dataclasses
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,22 +12,20 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxnet.core.devices import on_cores, with_wide_vectors
-from jaxnet.core.tracing import is_transformed
+from jaxnet.core.tracing import is_transformed, thawed
+from jaxnet.memories.base import AbstractMemory
 from jaxnet.memories.engine.batches import shaped_like_cues
-from jaxnet.memories.engine.events import EventSweep, IntegerWeights, hebb_weights, rounded_weights
-from jaxnet.memories.engine.fields import Fields
-from jaxnet.memories.engine.plan import Plan
+from jaxnet.memories.engine.events import EventSweep, IntegerWeights
 from jaxnet.memories.engine.settle import Stop, Trials, settle
-from jaxnet.memories.hopfield import Hopfield
-from jaxnet.memories.matrix_fields import ProductFields
-from jaxnet.memories.overlap_fields import HebbFields
-from jaxnet.memories.patterns import RandomPatterns
+from jaxnet.memories.fields import Fields
+from jaxnet.memories.patterns import with_stored_patterns
+from jaxnet.memories.plan import Plan
 
 _compiled = with_wide_vectors(jax.jit, static_argnums=0)
 
 
 def run_events(
-    memory: Hopfield,
+    memory: AbstractMemory,
     cues: Array,
     key: PRNGKeyArray | None,
     stop: Stop,
@@ -36,8 +33,7 @@ def run_events(
     paused: Trials | None = None,
 ) -> dict[str, Any]:
     """The fields of a `Recall`, for int8 `cues` (..., N), or for trials `paused` on their way."""
-    if isinstance(memory.patterns, RandomPatterns):  # far smaller than the matrix to come
-        memory = eqx.tree_at(attrgetter("patterns"), memory, memory.patterns.as_bytes())
+    memory = with_stored_patterns(memory)  # far smaller than the matrix to come
     if is_transformed():
         return _run_traced(plan, memory, cues, key, stop)
     weights, batches = _prepare(plan, memory, cues if paused is None else paused)
@@ -46,10 +42,12 @@ def run_events(
 
 
 @partial(jax.jit, static_argnums=0)
-def _run_traced(plan: Plan, memory: Hopfield, cues: Array, key: Any, stop: Stop) -> dict[str, Any]:
+def _run_traced(
+    plan: Plan, memory: AbstractMemory, cues: Array, key: Any, stop: Stop
+) -> dict[str, Any]:
     # Batched, every step of these loops would pass over whole arrays, and all matrices be held.
     @sequential_vmap
-    def run(memory: Hopfield, cues: Array, key: Any, stop: Stop) -> list[Trials]:
+    def run(memory: AbstractMemory, cues: Array, key: Any, stop: Stop) -> list[Trials]:
         weights, batches = _prepare(plan, memory, cues)
         return [_settle(plan, weights, key, stop, *batch) for batch in batches]
 
@@ -59,7 +57,7 @@ def _run_traced(plan: Plan, memory: Hopfield, cues: Array, key: Any, stop: Stop)
 
 @_compiled
 def _prepare(
-    plan: Plan, memory: Hopfield, start: Array | Trials
+    plan: Plan, memory: AbstractMemory, start: Array | Trials
 ) -> tuple[IntegerWeights, list[tuple[Trials, Array]]]:
     """The weights, and each batch of trials with its fields."""
     if not isinstance(start, Trials):
@@ -72,13 +70,8 @@ def _prepare(
         return jnp.pad(part, [(0, -len(part) % plan.batch), (0, 0)][: part.ndim])
 
     trials = jax.tree.map(padded, start)
-    fields, rows, summary = _summarised(plan, memory, trials.spins)
-    sums = fields.sums(summary, rows, trials.spins)
-    if memory.matrix is None:
-        weights = hebb_weights(jnp.asarray(memory.patterns), memory.count)
-        sums += memory.count * trials.spins  # the diagonal, which those weights keep
-    else:
-        weights, sums = rounded_weights(memory.matrix.as_matrix(), sums)
+    fields, rows, summary = summarised(plan, memory, trials.spins)
+    weights, sums = fields.as_integers(fields.sums(summary, rows, trials.spins), trials.spins)
     batches = [slice(first, first + plan.batch) for first in range(0, len(sums), plan.batch)]
     return weights, [jax.tree.map(itemgetter(batch), (trials, sums)) for batch in batches]
 
@@ -92,19 +85,19 @@ def _settle(
 
 @_compiled
 def _measure(
-    layout: tuple[Plan, tuple[int, ...]], memory: Hopfield, batches: list[Trials]
+    layout: tuple[Plan, tuple[int, ...]], memory: AbstractMemory, batches: list[Trials]
 ) -> dict[str, Any]:
     plan, shape = layout
     trials = jax.tree.map(lambda *parts: jnp.concatenate(parts), *batches)
-    fields, _, summary = _summarised(plan, memory, trials.spins)
+    fields, _, summary = summarised(plan, memory, trials.spins)
     measured = {"overlaps": fields.overlaps(summary), "energy": fields.energy(summary)}
     return shaped_like_cues(trials.results(plan.size) | measured, shape)
 
 
-def _summarised(plan: Plan, memory: Hopfield, spins: Array) -> tuple[Fields, Any, Any]:
+def summarised(plan: Plan, memory: AbstractMemory, spins: Array) -> tuple[Fields, Any, Any]:
     """The fields, rows and summary that a parallel step of all these spins would start from."""
     # Planned as for one trial, a matrix is used as it lies: one product can't repay a transpose.
     plan = dataclasses.replace(plan, update="parallel", stages=((1, 1),))
-    fields: Fields = (HebbFields if memory.matrix is None else ProductFields)(memory, plan)
+    fields = thawed(memory).fields(plan)
     rows = fields.rows(jnp.arange(plan.size))
     return fields, rows, fields.add(fields.empty(len(spins)), rows, spins)

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from jaxnet.core.hardware import cores, on_cpu
 from jaxnet.core.tracing import is_transformed
-from jaxnet.memories.engine.plan import Plan, memory_budget
-from jaxnet.memories.hopfield import Hopfield
-from jaxnet.weights.matrices import Dense
+from jaxnet.memories.plan import Costs, Plan, memory_budget
 
 INT16_MOST = 2**15 - 1
 _FEW_SWEEPS = 4  # what a cue takes well inside its basin
@@ -25,7 +23,7 @@ class EventPlan(NamedTuple):
     block_sweeps: int  # to run first
 
 
-class _Costs(NamedTuple):
+class _Times(NamedTuple):
     """In nanoseconds on two cores, as measured. Only their ratios matter."""
 
     storing: float
@@ -33,37 +31,36 @@ class _Costs(NamedTuple):
     flips: float  # of a typical cue, in which one spin in eight is wrong
 
 
-def plan_events(memory: Hopfield, trials: int, update: str, limit: int) -> EventPlan | None:
+def plan_events(costs: Costs, trials: int, update: str, limit: int) -> EventPlan | None:
     """None if event-driven sweeps don't apply, don't fit, or can't pay within `limit` sweeps."""
-    if update == "parallel" or not _fits(memory, trials):
+    if update == "parallel" or not _fits(costs, trials):
         return None
-    costs = _costs(memory, trials)
-    if min(_expected_sweeps(memory), limit) * costs.block_sweep > costs.storing + costs.flips:
-        return EventPlan(event_layout(memory, trials, update), 0)
+    times = _times(costs, trials)
+    if min(_expected_sweeps(costs), limit) * times.block_sweep > times.storing + times.flips:
+        return EventPlan(event_layout(costs, trials, update), 0)
     # Handing over compiles a second program, which a few more sweeps or tiny ones can't repay.
-    block_sweeps = max(_FEW_SWEEPS + 2, round(costs.storing / costs.block_sweep))
-    if limit < 2 * block_sweeps or costs.block_sweep < _CALLS_NS / 4 or is_transformed():
+    block_sweeps = max(_FEW_SWEEPS + 2, round(times.storing / times.block_sweep))
+    if limit < 2 * block_sweeps or times.block_sweep < _CALLS_NS / 4 or is_transformed():
         return None
-    return EventPlan(event_layout(memory, trials, update), block_sweeps)
+    return EventPlan(event_layout(costs, trials, update), block_sweeps)
 
 
-def event_layout(memory: Hopfield, trials: int, update: str) -> Plan:
+def event_layout(costs: Costs, trials: int, update: str) -> Plan:
     """All neurons in one block, and the trials in batches for the cores to take in turn."""
     # Several batches to a core even out the slow trials, but each draws its own random orders.
     most = 1 if is_transformed() or cores() == 1 else cores() * (1 if update == "random" else 4)
-    batches = min(most, max(1, round(2 * _costs(memory, trials).flips / _LEAST_BATCH_NS)))
+    batches = min(most, max(1, round(2 * _times(costs, trials).flips / _LEAST_BATCH_NS)))
     if batches > cores():
         batches -= batches % cores()
     batch = -(-trials // batches)
     return Plan(
-        size=memory.size,
+        size=costs.shape[1],
         update=update,
-        can_cycle=update == "sequential" and memory.matrix is not None,
-        block=memory.size,
+        can_cycle=update == "sequential" and not costs.is_symmetric,
+        block=costs.shape[1],
         stages=((batch, batch),),
         keep_blocks=False,
         keep_bits=False,
-        by_rows=False,
         split=False,
         on_gpu=False,
     )
@@ -74,10 +71,10 @@ def event_bytes(size: int, count: int, trials: int, *, dense: bool = False) -> i
     return size * ((8 if dense else 2) * size + 4 * count + 24 * trials)
 
 
-def _fits(memory: Hopfield, trials: int) -> bool:
+def _fits(costs: Costs, trials: int) -> bool:
     """Whether the weights fit 16 bits, the fields 32, and the matrix half of the free memory."""
-    (count, size), dense = memory.shape, isinstance(memory.matrix, Dense)
-    if not on_cpu() or not (dense or memory.matrix is None):
+    (count, size), dense = costs.shape, costs.matrix == "real"
+    if not on_cpu() or costs.matrix is None:
         return False
     largest_weight = INT16_MOST if dense else count
     needed = event_bytes(size, count, trials, dense=dense)
@@ -85,19 +82,19 @@ def _fits(memory: Hopfield, trials: int) -> bool:
     return exact and (needed < 2**26 or needed <= memory_budget(needed) // 2)
 
 
-def _costs(memory: Hopfield, trials: int) -> _Costs:
-    count, size = memory.shape
+def _times(costs: Costs, trials: int) -> _Times:
+    count, size = costs.shape
     # However few the trials, a block sweep reads all the weights; but `vmap` may add more trials.
     read_once = not is_transformed()
-    if memory.matrix is None:
+    if costs.matrix == "integer":
         storing = size**2 * (0.4 + count / 1500)
         block_sweep = (trials + 8 * read_once) * size * (1.5 + count / 70)
     else:
         storing, block_sweep = 4 * size**2, (trials + 20 * read_once) * size * (3 + size / 80)
-    return _Costs(storing + _CALLS_NS, block_sweep, 0.09 * size * trials * size / 8)
+    return _Times(storing + _CALLS_NS, block_sweep, 0.09 * size * trials * size / 8)
 
 
-def _expected_sweeps(memory: Hopfield) -> float:
+def _expected_sweeps(costs: Costs) -> float:
     # By the patterns given and not the `count` stored, so that every count runs the same program.
-    crowded = memory.matrix is None and memory.shape[0] > _CROWDED * memory.size
-    return max(_FEW_SWEEPS, crowded * memory.size**0.5 / 2)
+    crowded = costs.matrix == "integer" and costs.shape[0] > _CROWDED * costs.shape[1]
+    return max(_FEW_SWEEPS, crowded * costs.shape[1] ** 0.5 / 2)

@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int8, Int16, Int32, PRNGKeyArray
 
 from jaxnet.memories.engine.bits import pack, sign_products
 from jaxnet.memories.engine.event_plan import INT16_MOST
-from jaxnet.memories.engine.plan import Plan
 from jaxnet.memories.engine.sweep import AbstractSweep
-from jaxnet.memories.matrix_fields import is_tie
+from jaxnet.memories.fields import is_tie
+from jaxnet.memories.plan import Plan
 
 # Indexing with brackets would check for negative indices in the innermost loop.
 _get = partial(lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Int8, Int32
 
-from jaxnet.memories.engine.plan import DEVICE_AXIS, Plan
 from jaxnet.memories.engine.sweep import AbstractSweep
+from jaxnet.memories.plan import DEVICE_AXIS, Plan
 
 Observe = Callable[[Array, Any], Array]  # of the spins and their summary
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int8, Int32, PRNGKeyArray
 
-from jaxnet.memories.engine.fields import Fields, Noise
-from jaxnet.memories.engine.plan import Plan
+from jaxnet.memories.fields import Fields, Noise
+from jaxnet.memories.plan import Plan
 from jaxnet.memories.random_table import random_words, seed_of
 
 

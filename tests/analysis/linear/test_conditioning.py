@@ -25,7 +25,7 @@ def large(monkeypatch):
     """Treat a network of more than 40 neurons as large."""
     for module in leading, structure, system:
         monkeypatch.setattr(module, "DENSE_SIZE", 40)
-    monkeypatch.setattr(leading, "SMALL_SIZE", 40)
+    monkeypatch.setattr(system, "SMALL_SIZE", 40)
 
 
 @pytest.mark.parametrize("size", [120, 230])
@@ -118,3 +118,30 @@ def test_the_radius_of_a_crowded_rim(large, dtype):
     assert jn.spectral_radius(cycle(weights).toarray()) == pytest.approx(expected, rel=1e-5)
     shift = cycle(np.ones(3000))
     assert jn.spectral_radius(0.7 * shift + 0.2 * shift @ shift) == pytest.approx(0.9, rel=1e-4)
+
+
+def test_under_jit_a_long_chain_keeps_its_eigenvalues(dtype):
+    def rightmost(feedback):
+        weights = 4 * jnp.eye(60, k=-1) + feedback * jnp.eye(60, k=1)
+        return jn.spectrum(jn.linear_network(weights), jnp.zeros(60), k=1)[0]
+
+    exact = 2 * np.sqrt(4 * 0.01) * np.cos(np.pi / 61) - 1
+    assert complex(jax.jit(rightmost)(0.01)) == pytest.approx(
+        exact, abs=100 * float(np.finfo(dtype).eps)
+    )
+
+
+def test_under_jit_large_structured_weights_get_a_checked_verdict():
+    size = 2048
+    shift = np.eye(size)[1]
+
+    @jax.jit
+    def settled(kernel):
+        return jn.steady_state(jn.linear_network(jn.Circulant(kernel)), jnp.ones(size))
+
+    # Strong rotations, which would hide a slow mode from a short search.
+    rotating = 5 * (shift - np.roll(shift, -2))
+    np.testing.assert_allclose(settled(rotating / 10 + 0.5 / size), 2, rtol=1e-4)
+    for kernel in rotating + 1.05 / size, np.full(size, 1.05 / size):
+        with pytest.raises(Exception, match=r"is not stable|could not tell"):
+            settled(kernel)

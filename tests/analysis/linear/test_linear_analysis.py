@@ -9,6 +9,7 @@ import scipy.sparse
 
 import jaxnet as jn
 from jaxnet.analysis import linearisation as system
+from jaxnet.numerics import leading
 
 RANDOM = np.random.default_rng(0).normal(size=(60, 60)) / 60**0.5
 ROTATION = np.linalg.qr(RANDOM)[0]
@@ -40,7 +41,9 @@ def brute_peak(matrix, times):
 def matrix_free(monkeypatch):
     """Treat even a small network as too large for dense methods."""
     monkeypatch.setattr(system, "DENSE_SIZE", 10)
-    monkeypatch.setattr(system.LinearSystem, "matrix", None)
+    monkeypatch.setattr(system, "SMALL_SIZE", 10)
+    monkeypatch.setattr(leading, "DENSE_SIZE", 10)
+    monkeypatch.setattr(system.Linearisation, "matrix", None)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ _TRIALS_PER_SPECTRUM = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class Holding:
+class Retention:
     """The outcome of `TRIALS` trials on each manifold. Arrays start with (manifolds, trials)."""
 
     net: Any
@@ -86,7 +86,7 @@ class Holding:
         return ""
 
 
-def judge(net: Any, manifolds: list[Manifold], offset: float) -> Holding:
+def judge(net: Any, manifolds: list[Manifold], offset: float) -> Retention:
     """Start `net` on each manifold, `offset` of a spacing along from an even grid."""
     settle = settling_time(manifolds)
     times = np.array([settle, 2 * settle, max(HORIZON * time_constant(net), 4 * settle)])
@@ -113,7 +113,7 @@ def judge(net: Any, manifolds: list[Manifold], offset: float) -> Holding:
     trusted = np.where(run.ok, 1, np.nan)[..., None]
     radius = np.sqrt(targets.var(axis=1, keepdims=True).sum(axis=-1, keepdims=True))
     off, outward = trusted * (final - nearest), nearest - targets.mean(axis=1, keepdims=True)
-    return Holding(
+    return Retention(
         net=net,
         coordinates=coordinates,
         velocity=trusted * apart(late, early) / settle,

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int8, UInt32
 
-from jaxnet.memories.engine.digits import contract
-from jaxnet.memories.engine.plan import DEVICE_AXIS, Plan
+from jaxnet.memories.digits import contract
+from jaxnet.memories.plan import DEVICE_AXIS, Plan
 
 Decide = Callable[[Array], Array]  # from a block's sums to its new spins
 
@@ -36,15 +36,16 @@ class Fields(abc.ABC):
     """A memory, arranged for sweeping B trials through blocks of K neurons.
 
     A `summary` is whatever the fields are computed from, such as the overlaps; it is linear in the
-    spins. `rows` is the memory's data for one block. `sums` are linear in the spins too, so the
-    effect of flips earlier in the same block can be added to them, through a `coupling`.
+    spins. `rows` is the memory's data for one block. Where `sums` are linear in the spins too,
+    the effect of flips earlier in the same block can be added to them, through a `coupling`.
     """
 
     plan: Plan
+    silent: int = -1
     trial_axis: ClassVar[int] = 0  # of the arrays in a summary
 
-    @abc.abstractmethod
-    def rows(self, neurons: Array) -> Any: ...
+    def rows(self, neurons: Array) -> Any:
+        return neurons
 
     @abc.abstractmethod
     def empty(self, trials: int) -> Any:
@@ -57,9 +58,13 @@ class Fields(abc.ABC):
     @abc.abstractmethod
     def sums(self, summary: Any, rows: Any, spins: Int8[Array, "B K"]) -> Array: ...
 
-    @abc.abstractmethod
     def coupling(self, rows: Any) -> Any:
         """At [i, j], what neuron j adds to the sums of neuron i if it comes first, else zero."""
+        return None
+
+    def as_integers(self, sums: Array, spins: Array) -> tuple[Any, Array]:
+        """Weights and sums for event-driven sweeps. Needed only if the costs name a `matrix`."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def overlaps(self, summary: Any) -> Float[Array, "B P"]: ...
@@ -85,29 +90,45 @@ class Fields(abc.ABC):
         All are updated at once, given a guess at the flips before them, until the guess holds. Each
         depends only on earlier ones, so a round settles at least one more. A few rounds usually do.
         """
+        if coupling is None:
+            return self._flip_by_flip(summary, rows, old, decide)
 
         def again(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            new = decide(sums + self.spill(coupling, state[0] - old))
+            new = decide(sums + self.apply_coupling(coupling, state[0] - old))
             return new, jnp.any(new != state[0])
 
         sums = self.sums(summary, rows, old)
         guess = decide(sums)
         return lax.while_loop(lambda state: state[1], again, (guess, jnp.any(guess != old)))[0]
 
-    def spill(self, coupling: Array, change: Int8[Array, "B K"]) -> Array:
+    def _flip_by_flip(self, summary: Any, rows: Any, old: Array, decide: Decide) -> Array:
+        """Jump from each flip to the next, working out the fields afresh after it."""
+
+        def next_flip(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            spins, reached = state
+            new = decide(self.sums(self.add(summary, rows, spins - old), rows, old))
+            flips = (new != old) & (places > reached)
+            reached = jnp.where(flips, places, len(places)).min(-1, keepdims=True)
+            return jnp.where(places == reached, new, spins), reached
+
+        places = jnp.arange(old.shape[1])
+        start = old, jnp.full((len(old), 1), -1, places.dtype)
+        return lax.while_loop(lambda state: state[1].min() < places[-1], next_flip, start)[0]
+
+    def apply_coupling(self, coupling: Array, change: Int8[Array, "B K"]) -> Array:
         """What a `change` in the block's spins adds to the sums of the neurons after them."""
         stacked = coupling.reshape(-1, change.shape[1])
-        spilled = contract(change.astype(coupling.dtype), stacked)
-        return spilled.reshape(len(change), *coupling.shape[:-1])
+        added = contract(change.astype(coupling.dtype), stacked)
+        return added.reshape(len(change), *coupling.shape[:-1])
 
     def barrier(self, noise: Noise) -> Any:
         """The noise, as `decide` takes it. Flipping a +-1 spin crosses a gap of twice its field."""
-        return noise.logistic() / 2
+        return noise.logistic() / (1 - self.silent)
 
     def decide(self, sums: Array, rows: Any, spins: Array, barrier: Any) -> Int8[Array, "B K"]:
         """The new spins, with no `barrier` at zero temperature. A tie keeps the spin."""
         excess = sums if barrier is None else sums - barrier
-        return jnp.where(excess > 0, 1, jnp.where(excess < 0, -1, spins))
+        return jnp.where(excess > 0, 1, jnp.where(excess < 0, self.silent, spins))
 
 
 def sum_listed(table: Array, lists: Array, weights: Array | None, plan: Plan) -> Array:
@@ -132,3 +153,8 @@ def take_rows(table: Array, neurons: Array, plan: Plan) -> Array:
     local = neurons - lax.axis_index(DEVICE_AXIS) * len(table)
     owned = (local >= 0) & (local < len(table))
     return lax.psum(jnp.where(owned[:, None], table.at[local].get(mode="clip"), 0), DEVICE_AXIS)
+
+
+def is_tie(sums: Array, magnitudes: Array) -> Array:
+    """Whether sums of terms with these total magnitudes are zero but for rounding."""
+    return abs(sums) <= jnp.finfo(sums.dtype).eps * magnitudes

@@ -10,49 +10,45 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from jaxtyping import PyTree
 
 from jaxnet.core.tracing import behaviour, by_identity
-from jaxnet.networks.gains import PlainGain
-from jaxnet.networks.rate import RateNetwork
 
 _LIBRARIES = ("jax", "jaxlib", "jaxnet", "equinox")
 _MOST_REMEMBERED = 2048  # so that functions aren't kept alive for ever
+
 _compiled_as: dict[Hashable, int] = {}
 
 
-def drop_stale_programs(net: Any, states: PyTree, example_input: Callable[[], Any] = float) -> None:
-    """Trace the user's code in `net` afresh. If it has changed, empty JAX's caches."""
-    if not any(map(_is_users, jax.tree.leaves(net, is_leaf=_is_users))):
+def drop_stale_programs(model: Any, call: Callable[..., Any], examples: Callable[[], Any]) -> None:
+    """Trace `call(model, *examples())` afresh, and empty JAX's caches if it has changed."""
+    if not (users := users_code(model)):
         return
-    state = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[-1:], part.dtype), states)
-    if type(net) is RateNetwork:  # a gain is quicker to trace than the whole field
-        part, arguments = net.gain, (state,)
-    else:
-        part, arguments = net, (state, example_input())
-    arrays, rest = eqx.partition(part, eqx.is_array)
-
-    def call(arrays: Any, *arguments: Any) -> Any:
-        whole = eqx.combine(arrays, rest)
-        return (whole.vector_field if part is net else whole)(*arguments)
-
+    (arrays, rest), arguments = eqx.partition(model, eqx.is_array), examples()
     leaves, structure = jax.tree.flatten((rest, jax.tree.map(_shape, (arrays, arguments))))
     # A structure's hash leaves out its static fields, so a gain's function is named as well.
-    identity = id(getattr(part, "function", None)), structure, *map(by_identity, leaves)
-    now = hash(behaviour(call, arrays, *arguments))
+    functions = (id(getattr(node, "function", None)) for node in users)
+    identity = structure, *functions, *map(by_identity, leaves)
+    now = hash(
+        behaviour(lambda own, *args: call(eqx.combine(own, rest), *args), arrays, *arguments)
+    )
     if _compiled_as.setdefault(identity, now) != now or len(_compiled_as) > _MOST_REMEMBERED:
         jax.clear_caches()
         _compiled_as.clear()
         _compiled_as[identity] = now
 
 
+def users_code(model: Any) -> list[Any]:
+    """The functions and modules in `model` that come from no library."""
+    return list(filter(_is_users, jax.tree.leaves(model, is_leaf=_is_users)))
+
+
 def _is_users(node: Any) -> bool:
-    node = node.function if isinstance(node, PlainGain) else node
     node = node.func if isinstance(node, functools.partial) else node
-    if not (callable(node) or hasattr(node, "vector_field")):
+    if not (callable(node) or isinstance(node, eqx.Module) or hasattr(node, "vector_field")):
         return False
     # A function that a library has only wrapped keeps the module of the user's own.
-    return (getattr(node, "__module__", None) or "").partition(".")[0] not in _LIBRARIES
+    package = (getattr(node, "__module__", None) or "").partition(".")[0]
+    return package not in _LIBRARIES or _is_users(getattr(node, "function", None))
 
 
 def _shape(value: Any) -> str:

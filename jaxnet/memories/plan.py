@@ -4,25 +4,33 @@ No choice made here changes a result.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxnet.core.hardware import on_cpu
 from jaxnet.core.limits import free_bytes, require_memory
-from jaxnet.memories.base import Memory
-from jaxnet.memories.hopfield import Hopfield
-from jaxnet.memories.patterns import RandomPatterns
-from jaxnet.memories.polynomial import PolynomialMemory
-from jaxnet.memories.sparse_coding import SparseMemory
-from jaxnet.weights.matrices import Dense
-from jaxnet.weights.sparse import Sparse
 
 DEVICE_AXIS = "devices"
 
 
-class Appetite(NamedTuple):
+class Costs(NamedTuple):
+    """What the engine must know of a memory, to lay a recall out."""
+
+    shape: tuple[int, int]  # (P, N)
+    row_bytes: int  # roughly the data that updating one neuron touches
+    summary_size: int  # the numbers that each trial keeps
+    block: int | None = None  # the neurons to a block, if any block costs as much as all of them
+    is_symmetric: bool = False  # so that ordered updates lower an energy, and must settle
+    is_coupled: bool = True  # or else each flip in a block works its fields out anew
+    is_generated: bool = False  # whether the patterns are made when they are needed
+    keeps_blocks: bool = True  # whether the blocks' data are worth arranging beforehand
+    keeps_sums: bool = False  # whether parallel updates of one whole block can reuse their sums
+    matrix: Literal["integer", "real"] | None = None  # its weights, if event-driven sweeps apply
+
+
+class BlockSizes(NamedTuple):
     """The sizes at which a kind of device works best."""
 
     ordered_block: int  # neurons resolved together in sequential or random order, at most
@@ -35,8 +43,8 @@ class Appetite(NamedTuple):
     small_sweep: int  # nor at all once a sweep takes fewer multiplications than this
 
 
-CPU = Appetite(128, 2**14, 2**22, 2**28, 2**27, 2**30, 4, 2**21)
-GPU = Appetite(4096, 2**21, 2**30, 2**32, 2**31, 2**32, 16, 2**30)
+CPU = BlockSizes(128, 2**14, 2**22, 2**28, 2**27, 2**30, 4, 2**21)
+GPU = BlockSizes(4096, 2**21, 2**30, 2**32, 2**31, 2**32, 16, 2**30)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +56,6 @@ class Plan:
     stages: tuple[tuple[int, int], ...]  # as a batch shrinks: (trials held, trials swept at once)
     keep_blocks: bool  # or else fetch each block's data on every visit
     keep_bits: bool
-    by_rows: bool  # whether a weight matrix is read row by row, or through its own product
     split: bool  # whether each device holds only some neurons' data
     on_gpu: bool
 
@@ -70,47 +77,38 @@ class Plan:
 
 
 def make_plan(
-    memory: Memory, trials: int, update: str, *, noisy: bool, recording: bool, split: bool
+    costs: Costs, trials: int, update: str, *, noisy: bool, recording: bool, split: bool
 ) -> Plan:
     """The plan for one device's share of the trials."""
     on_gpu = not on_cpu()
-    appetite, (count, size) = GPU if on_gpu else CPU, memory.shape
-    ordered, matrix = update != "parallel", getattr(memory, "matrix", None)
-    by_rows = _reads_rows(memory, ordered, split)
-    row_bytes = _row_bytes(memory, ordered)
+    best, (count, size) = GPU if on_gpu else CPU, costs.shape
+    ordered, row_bytes = update != "parallel", costs.row_bytes
     budget = memory_budget(size * (row_bytes + 64 * trials))
+    room = min(budget // 4, best.byte_patterns) if costs.is_generated else budget // 4
+    fits = size * (2 * row_bytes + 2 * best.ordered_block * ordered) <= room
+    keep_blocks = fits and costs.keeps_blocks and update != "random" and not split
+    bits_fit = size * count // 8 <= min(budget // 4, best.bit_patterns)
 
-    generated = isinstance(getattr(memory, "patterns", None), RandomPatterns)
-    room = min(budget // 4, appetite.byte_patterns) if generated else budget // 4
-    keep_blocks = (
-        update != "random"
-        and not split
-        and not (by_rows and isinstance(matrix, Dense))
-        and size * (2 * row_bytes + 2 * appetite.ordered_block * ordered) <= room
-    )
-    bits_fit = size * count // 8 <= min(budget // 4, appetite.bit_patterns)
-
-    most = max(64, min(appetite.block_bytes, budget // 8) // row_bytes)
-    if matrix is not None and not by_rows:
-        most = 512 if ordered else size  # each block costs a whole product
+    most = max(64, min(best.block_bytes, budget // 8) // row_bytes)
+    if costs.block:
+        most = costs.block
     elif ordered:
-        most = min(most, _ordered_block(memory, trials, keep_blocks, appetite))
-    elif keep_blocks and isinstance(memory, Hopfield) and matrix is None:
+        most = min(most, _ordered_block(costs, trials, keep_blocks, best))
+    elif keep_blocks and costs.keeps_sums:
         most = size
     block = _even_share(size, most, 16)
 
-    trial_bytes = 8 * size + 24 * block + 16 * (count if matrix is None else size)
+    trial_bytes = 8 * size + 24 * block + 16 * costs.summary_size
     require_memory(
         trial_bytes + block * row_bytes,
         f"One trial of {size:,} neurons and {count:,} patterns",
         "Use a smaller network or a lower load.",
     )
-    batch = _even_share(trials, max(1, min(appetite.batch_bytes, budget // 2) // trial_bytes), 1)
+    batch = _even_share(trials, max(1, min(best.batch_bytes, budget // 2) // trial_bytes), 1)
     # Where a sweep has little to set up, and little to copy, a CPU loses little on narrow ones.
     grouped = keep_blocks and not on_gpu and not recording
-    stages = _stages(batch, size * row_bytes, grouped, appetite)
-    # Ordered updates of symmetric weights lower the energy, and so can't cycle.
-    can_cycle = update == "parallel" or (update == "sequential" and matrix is not None)
+    stages = _stages(batch, size * row_bytes, grouped, best)
+    can_cycle = update == "parallel" or (update == "sequential" and not costs.is_symmetric)
     return Plan(
         size=size,
         update=update,
@@ -118,8 +116,7 @@ def make_plan(
         block=block,
         stages=stages[: 1 if noisy else 4],
         keep_blocks=keep_blocks,
-        keep_bits=generated and bits_fit and not keep_blocks,
-        by_rows=by_rows,
+        keep_bits=costs.is_generated and bits_fit and not keep_blocks,
         split=split,
         on_gpu=on_gpu,
     )
@@ -146,23 +143,23 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def _ordered_block(memory: Memory, trials: int, kept: bool, appetite: Appetite) -> int:
+def _ordered_block(costs: Costs, trials: int, kept: bool, best: BlockSizes) -> int:
     """Large blocks take fewer steps, but more work goes into their couplings and rounds."""
-    largest = appetite.ordered_block
-    if isinstance(memory, PolynomialMemory):
+    largest = best.ordered_block
+    if not costs.is_coupled:
         return max(32, largest // 16)
-    block = min(largest, max(largest // 4, appetite.ordered_spins // trials))
+    block = min(largest, max(largest // 4, best.ordered_spins // trials))
     if not kept:  # the coupling is built anew each sweep
         block = min(block, max(64, largest // 4, trials))
-    return max(1, min(block, 2**28 // memory.shape[0]))  # so that flips can't overflow a field
+    return max(1, min(block, 2**28 // costs.shape[0]))  # so that flips can't overflow a field
 
 
 def _stages(
-    batch: int, trial_work: int, grouped: bool, appetite: Appetite
+    batch: int, trial_work: int, grouped: bool, best: BlockSizes
 ) -> tuple[tuple[int, int], ...]:
     """Each width is compiled, so there are few. In groups, one width serves many batch sizes."""
     stages, width = [(batch, batch)], batch
-    while width >= 4 * appetite.narrowest and width * trial_work >= appetite.small_sweep:
+    while width >= 4 * best.narrowest and width * trial_work >= best.small_sweep:
         narrower = max(width // 16, min(width // 4, 8)) if grouped else width // 4
         stages.append((width // 2 // narrower * narrower if grouped else narrower, narrower))
         width = narrower
@@ -179,20 +176,3 @@ def _even_share(total: int, most: int, multiple: int) -> int:
 def memory_budget(wanted: int) -> int:
     """The free memory, rounded down to a power of two so that its jitter recompiles nothing."""
     return 2**28 if wanted < 2**22 else 2 ** (free_bytes().bit_length() - 1)
-
-
-def _reads_rows(memory: Memory, ordered: bool, split: bool) -> bool:
-    if not isinstance(memory, Hopfield):
-        return False
-    if isinstance(memory.matrix, Sparse) and memory.most_inputs:
-        return ordered or memory.size * memory.most_inputs <= 4 * memory.matrix.values.size
-    return isinstance(memory.matrix, Dense) and (ordered or split)
-
-
-def _row_bytes(memory: Memory, ordered: bool) -> int:
-    """Roughly the data that updating one neuron touches."""
-    if isinstance(memory, SparseMemory):
-        return 8 * memory.members.shape[-1] + ordered * memory.shape[0]
-    if isinstance(memory, Hopfield) and memory.matrix is not None:
-        return 8 * memory.most_inputs if memory.most_inputs else 4 * memory.size
-    return padded_count(memory.shape[0]) * (5 if isinstance(memory, PolynomialMemory) else 1)
