@@ -26,6 +26,7 @@ nav:
   - linear.md
   - balanced.md
   - own-model.md
+  - extending.md
   - tuning.md
   - files.md
   - sweeps.md

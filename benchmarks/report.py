@@ -30,7 +30,7 @@ def write_docs(rows: list[Row], docs: Path) -> None:
     kept = page.read_text(encoding="utf-8").split("\n## ")[1:]
     sections = {section.partition("\n")[0]: section for section in kept}
     for (module, gpu), members in itertools.groupby(rows, lambda row: (row["module"], row["gpu"])):
-        group, title = list(members), module.capitalize() + " on a GPU" * gpu
+        group, title = list(members), module.capitalize().replace("_", " ") + " on a GPU" * gpu
         machines = "; ".join(dict.fromkeys(row["machine"] for row in group))
         parts = [f"{title}\n\nOn {machines}.\n"]
         for header, timed in ((_TIMES, True), (_VALUES, False)):

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
 
 from jaxnet.core.errors import InputError
@@ -118,3 +119,11 @@ def run_on(field: FlatField, rows: Array, steps: Array) -> Array:
     """Follow the dynamics for some steps, each about as long as the fastest time constant."""
     field = field.ready(len(rows))
     return relax(field, rows, field.rate(rows), 8 * epsilon(), steps)
+
+
+def own_field(net: Network, size: int) -> FlatField:
+    """The field of `net` for its own form of state, with variables of `size` neurons."""
+    parts, structure = jax.tree.flatten(example_state(net, size))
+    field = FlatField(structure, tuple(map(np.shape, parts)), net)
+    as_network(net).drop_stale_programs(lambda: (field.example(), 0.0))
+    return field

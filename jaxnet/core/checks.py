@@ -29,6 +29,15 @@ def readable(array: Any) -> Any:
 
 def as_floats(name: str, value: Any) -> Array:
     """`value` as a finite array in the working precision: float64 if enabled, else float32."""
+    if not isinstance(array := checked_floats(name, value), np.ndarray):
+        return array
+    # Staying concrete inside a caller's jit lets later checks and choices see the values.
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(array)
+
+
+def checked_floats(name: str, value: Any) -> Any:
+    """Like `as_floats`, but what is on the host stays there: `jit` fetches it far sooner."""
     dtype = jnp.result_type(float)
     if not is_concrete(value):
         return jnp.asarray(value, dtype)
@@ -46,9 +55,7 @@ def as_floats(name: str, value: Any) -> Array:
     if not finite.all():
         where = f" at index {np.argwhere(~finite)[0].tolist()}" if host.ndim else ""
         raise InputError(f"`{name}` must be finite in {dtype}, but is {host[~finite][0]}{where}.")
-    # Staying concrete inside a caller's jit lets later checks and choices see the values.
-    with jax.ensure_compile_time_eval():
-        return jax.device_put(host)
+    return host
 
 
 def as_entries(name: str, value: Any, *dimensions: int) -> Array:
@@ -65,36 +72,29 @@ def as_entries(name: str, value: Any, *dimensions: int) -> Array:
 
 def as_positive(name: str, value: Any, *, or_zero: bool = False) -> Array:
     """Like `as_floats`, for values that must be above zero."""
-    array = as_floats(name, value)
-    values = readable(array)
-    return refuse_if(
-        array,
-        values < 0 if or_zero else values <= 0,
-        f"`{name}` must be {'zero or ' * or_zero}positive",
-        lambda: f", not {values.min():g}",
-    )
+    return _positive(name, as_floats(name, value), or_zero)
 
 
 def as_real(name: str, value: Any) -> Array:
     """One number of either sign, which may be traced."""
-    if (array := as_floats(name, value)).ndim:
-        raise InputError(
-            f"`{name}` must be one number, not an array of shape {array.shape}. "
-            "For many, use `jax.vmap`."
-        )
-    return array
+    return _single(name, as_floats(name, value))
 
 
 def as_scalar(name: str, value: Any, *, or_zero: bool = False) -> Array:
     """One positive number, which may be traced."""
-    return as_positive(name, as_real(name, value), or_zero=or_zero)
+    return _positive(name, as_real(name, value), or_zero)
+
+
+def checked_scalar(name: str, value: Any, *, or_zero: bool = False) -> Any:
+    """Like `as_scalar`, for a number on its way into `jit`."""
+    return _positive(name, _single(name, checked_floats(name, value)), or_zero)
 
 
 def as_number(name: str, value: Any, *, or_zero: bool = False) -> float:
     """One positive number that must be known before compiling."""
     if not is_concrete(value):
         raise InputError(f"`{name}` can't be traced: pass a Python number, or mark it static.")
-    as_scalar(name, value, or_zero=or_zero)
+    checked_scalar(name, value, or_zero=or_zero)
     return float(value)
 
 
@@ -159,6 +159,21 @@ def refuse_if(value: T, invalid: ArrayLike, message: str, detail: Callable[[], s
     if np.any(np.asarray(invalid)):
         raise InputError(f"{message}{detail()}.")
     return value
+
+
+def _positive(name: str, array: Any, or_zero: bool) -> Any:
+    values, message = readable(array), f"`{name}` must be {'zero or ' * or_zero}positive"
+    invalid = values < 0 if or_zero else values <= 0
+    return refuse_if(array, invalid, message, lambda: f", not {values.min():g}")
+
+
+def _single(name: str, array: Any) -> Any:
+    if array.ndim:
+        raise InputError(
+            f"`{name}` must be one number, not an array of shape {array.shape}. "
+            "For many, use `jax.vmap`."
+        )
+    return array
 
 
 def _is_ready(array: Array, dtype: Any) -> bool:

@@ -44,11 +44,16 @@ def users_code(model: Any) -> list[Any]:
 
 def _is_users(node: Any) -> bool:
     node = node.func if isinstance(node, functools.partial) else node
-    if not (callable(node) or isinstance(node, eqx.Module) or hasattr(node, "vector_field")):
+    if isinstance(node, eqx.Module) and not callable(node):
+        return _is_foreign(type(node))
+    if not (callable(node) or hasattr(node, "vector_field")):
         return False
     # A function that a library has only wrapped keeps the module of the user's own.
-    package = (getattr(node, "__module__", None) or "").partition(".")[0]
-    return package not in _LIBRARIES or _is_users(getattr(node, "function", None))
+    return _is_foreign(node) or _is_users(getattr(node, "function", None))
+
+
+def _is_foreign(code: Any) -> bool:
+    return (getattr(code, "__module__", None) or "").partition(".")[0] not in _LIBRARIES
 
 
 def _shape(value: Any) -> str:

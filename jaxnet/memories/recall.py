@@ -35,7 +35,7 @@ from jaxnet.memories.engine.event_plan import event_layout, plan_events
 from jaxnet.memories.engine.settle import Stop
 from jaxnet.memories.engine.sharding import choose_devices, place
 from jaxnet.memories.patterns import as_spins
-from jaxnet.memories.plan import make_plan
+from jaxnet.memories.plan import Costs, make_plan
 
 
 class Recall(Result):
@@ -128,7 +128,7 @@ def recall(
                 raise InputError("Under `jit` or `vmap`, `record` needs `max_sweeps`.")
             limit = int(np.asarray(needed).max())
     stop = Stop(np.int32(limit), np.bool_(max_sweeps is not None), record, limit if record else 0)
-    return Recall(**_run(memory, spins, update, noise, stop), recorded=record)
+    return Recall(**_run(memory, costs, spins, update, noise, stop), recorded=record)
 
 
 def _all_of(memory: AbstractMemory, state: Array) -> Any:
@@ -138,10 +138,12 @@ def _all_of(memory: AbstractMemory, state: Array) -> Any:
     return fields.sums(summary, rows, state[None]), fields.overlaps(summary), fields.energy(summary)
 
 
-def _run(memory: AbstractMemory, cues: Any, update: str, noise: Any, stop: Stop) -> dict[str, Any]:
+def _run(
+    memory: AbstractMemory, costs: Costs, cues: Any, update: str, noise: Any, stop: Stop
+) -> dict[str, Any]:
     trials = math.prod(cues.shape[:-1])
     mesh, split = choose_devices(memory, trials, (cues, noise))
-    costs, memory = memory.costs(update != "parallel", split), frozen(memory)
+    costs, memory = memory.costs(update != "parallel", True) if split else costs, frozen(memory)
     count, size = costs.shape
     share = -(-trials // (mesh.size if mesh else 1))
     recorded = {"overlaps": count, "states": size}.get(stop.record or "", 1)

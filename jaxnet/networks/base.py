@@ -69,8 +69,8 @@ class AbstractNetwork(eqx.Module):
 
     def coordinates(self) -> AbstractCoordinates | None:
         """What the activity stands for: `Angles` on a ring, a torus or maps, or a `Line`."""
-        positions, chain = probing.attribute(self._model, "positions"), probing.nested(self._model)
-        if positions is None and chain[1:]:
+        positions = probing.attribute(self._model, "positions")
+        if positions is None and (chain := probing.nested(self._model))[1:]:
             return as_network(chain[1]).coordinates()
         if positions is None and self.lattice:
             positions = grid_positions(self.lattice, weights_of(self._model).shape[0]).squeeze()
@@ -204,12 +204,11 @@ def weights_of(model: Any) -> Any:
 
 def angles_of(net: Network) -> Angles:
     """The network's own angles or, if it has none, those of neurons evenly spaced round a ring."""
-    coordinates, weights = as_network(net).coordinates(), weights_of(net)
-    if coordinates is None and weights is None:
+    if coordinates := as_network(net).coordinates():
+        return coordinates.as_angles()
+    if (weights := weights_of(net)) is None:
         raise InputError(f"{type(net).__name__} needs a field `positions`: each neuron's angle.")
-    if coordinates is None:
-        return Angles(grid_positions(weights.shape[:1], weights.shape[0])[0])
-    return coordinates.as_angles()
+    return Angles(grid_positions(weights.shape[:1], weights.shape[0])[0])
 
 
 def example_state(net: Network, size: int) -> PyTree:

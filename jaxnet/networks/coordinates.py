@@ -108,6 +108,8 @@ class Angles(AbstractCoordinates):
 
     def of_map(self, map: int, lattice: Lattice) -> "Angles":
         known, (rows, size) = is_concrete(self.positions), self.shape
+        if rows == 1 and map == 0:
+            return self
         positions = (np.asarray(self.positions) if known else self.positions).reshape(rows, size)
         # Each map gives every neuron an angle of its own; along a torus's axis they repeat.
         is_torus = rows == 2 and (

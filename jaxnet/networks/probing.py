@@ -34,8 +34,9 @@ def nested(model: Any) -> list[Any]:
 
 def declared(model: Any, name: str) -> Any:
     """An attribute of `model` or else of the network that it wraps, or None."""
-    values = (attribute(each, name) for each in nested(model))
-    return next((value for value in values if value is not None), None)
+    if (value := attribute(model, name)) is None and len(inside := networks_inside(model)) == 1:
+        return declared(inside[0], name)
+    return value
 
 
 def with_methods(model: Any, part: Any, **methods: Callable[..., Any]) -> Any:

@@ -1,5 +1,6 @@
 """The one rate model behind linear, ring, line and excitatory-inhibitory networks."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from jaxnet.core.checks import as_floats, as_positive, check_choice, check_neuro
 from jaxnet.core.errors import InputError
 from jaxnet.core.staleness import drop_stale_programs, users_code
 from jaxnet.networks.base import AbstractNetwork
-from jaxnet.networks.coordinates import AbstractCoordinates, Angles
+from jaxnet.networks.coordinates import AbstractCoordinates
 from jaxnet.networks.gains import Gain, PlainGain, as_gain
 from jaxnet.numerics.rows import total
 from jaxnet.weights.base import AbstractWeights, as_weights
@@ -100,12 +101,12 @@ class RateNetwork(AbstractNetwork):
         return eqx.tree_at(lambda net: (net.weights, net.bias), self, new)
 
     def initial_state(self) -> Any:
-        return np.broadcast_to(0.0, self.size)
+        return np.zeros(self.size)
 
     def coordinates(self) -> AbstractCoordinates | None:
         angles = super().coordinates()
         # Voltages have no natural scale, and a cue that is too weak can fall silent.
-        return angles and Angles(angles.as_angles().positions, 1 if self.form == "rate" else 100)
+        return dataclasses.replace(angles, height=100) if angles and self.form != "rate" else angles
 
     def steering(self, state: Array, input: ArrayLike, velocity: Array) -> Array:
         """Minus the velocity times the slope, along the ring, of what the state relaxes towards.

@@ -46,7 +46,7 @@ class StateShapes(eqx.Module):
     def batch(self, states: PyTree, name: str = "`states`") -> tuple[int, ...]:
         batches = self.batches(states, name)
         try:
-            return np.broadcast_shapes(*batches)
+            return np.broadcast_shapes(*batches) if batches[1:] else batches[0]
         except ValueError:
             raise InputError(f"A state's batch axes, {batches}, must broadcast together.") from None
 
@@ -71,6 +71,9 @@ class StateShapes(eqx.Module):
         )
 
 
+_shapes = functools.lru_cache(StateShapes)  # making a module takes as long as a small run
+
+
 def as_states(name: str, net: Network, states: PyTree) -> tuple[PyTree, StateShapes]:
     """`states` as arrays, checked to be a batch of the states of `net`, and the form of one."""
     example, convert = as_network(net).initial_state(), functools.partial(as_floats, name)
@@ -82,7 +85,7 @@ def as_states(name: str, net: Network, states: PyTree) -> tuple[PyTree, StateSha
         _refuse_matrices(name, net, states)
     parts, structure = jax.tree.flatten(states if example is None else example)
     own = slice(-1 if example is None else 0, None)
-    shapes = StateShapes(structure, tuple(np.shape(part)[own] for part in parts))
+    shapes = _shapes(structure, tuple(np.shape(part)[own] for part in parts))
     shapes.batches(states, f"`{name}`")
     return states, shapes
 

@@ -1,6 +1,6 @@
 """Fixed steps of a diffrax solver, in one loop over chunks of steps.
 
-`diffeqsolve` can't serve here: no adjoint of its is both fast and good for `grad` and `jvp` alike.
+It is not `diffeqsolve`, whose one adjoint for both `grad` and `jvp` is slower than this loop.
 """
 
 import dataclasses
@@ -141,24 +141,28 @@ def _run(stepper: _Stepper, initial: PyTree, chunks: Chunks, advance: _Advance) 
         options: dict[str, Any] = {"mode": "drop", "unique_indices": True}
         return jax.tree.map(lambda kept, new: kept.at[:, saves].set(new, **options), kept, seen)
 
-    def chunk(carry: _Outcome, span: tuple[Array, Array, Array]) -> tuple[_Outcome, None]:
-        (kept, states, was_coarse), (start, stop, save) = carry, span
+    def chunk(carry: _Outcome, index: Array) -> tuple[_Outcome, None]:
+        kept, states, was_coarse = carry
+        start, stop, save = bounds[index], bounds[index + 1], jnp.asarray(chunks.saves)[index]
         kept = saved(kept, save, stepper.record(states, start, save))
         states, coarse = advance(stepper, states, start, stop)
         return (kept, states, was_coarse | coarse), None
 
-    def group(carry: _Outcome, spans: tuple[Array, Array, Array]) -> tuple[_Outcome, None]:
-        kept, states, coarse = lax.scan(chunk, carry, spans)[0]
+    def group(carry: _Outcome, indices: Array) -> tuple[_Outcome, None]:
+        kept, states, coarse = lax.scan(chunk, carry, indices)[0]
         if chunks.longest:  # chunks of fixed length may be single steps, too short to check each
-            coarse |= stepper.too_coarse(states, stepper.schedule.clock_at(spans[1][-1] - 1))
+            coarse |= stepper.too_coarse(
+                states, stepper.schedule.clock_at(bounds[indices[-1] + 1] - 1)
+            )
         return (kept, states, coarse), None
 
+    bounds = jnp.asarray(chunks.bounds)
     count, shapes = len(stepper.schedule.save_steps), jax.eval_shape(stepper.observe, initial)
     empty = jax.tree.map(lambda s: jnp.zeros((s.shape[0], count, *s.shape[1:]), s.dtype), shapes)
     kept, final, coarse = lax.scan(
-        jax.checkpoint(group, prevent_cse=False) if len(chunks.starts) > 1 else group,
+        jax.checkpoint(group, prevent_cse=False) if chunks.groups > 1 else group,
         (empty, initial, _none_of(initial)),
-        (chunks.starts, chunks.stops, chunks.saves),
+        jnp.arange(len(chunks.saves)).reshape(chunks.groups, -1),
     )[0]
     last = jax.tree.map(lambda part: part[:, None], stepper.observe(final))
     return saved(kept, chunks.final_saves, last), final, coarse

@@ -225,9 +225,9 @@ def as_inputs(inputs: Any) -> Any:
         is_input = isinstance(term, AbstractInput)
         return _TracedInput(term.at, term.jumps()) if is_input else _TracedInput(term, ())
 
-    signals = _each_signal(
-        lambda node: _as_signal("inputs", node), 0.0 if inputs is None else inputs
-    )
+    if inputs is None:
+        return np.zeros((), jnp.result_type(float))
+    signals = _each_signal(lambda node: _as_signal("inputs", node), inputs)
     return jax.tree.map(traced, signals, is_leaf=is_users)
 
 

@@ -75,16 +75,16 @@ class Schedule(eqx.Module):
 
 
 class Chunks(eqx.Module):
-    """The steps cut into a (groups, chunks) grid, so that saves fall at the chunks' starts.
+    """The steps cut into C chunks, in equal groups, so that saves fall at the chunks' starts.
 
     Reverse mode needs chunks of a fixed length. A group then has about the square root of all the
     steps, and is recomputed from its start in the backward pass.
     """
 
-    starts: Any
-    stops: Any
+    bounds: Any  # (C + 1,)
     saves: Any  # the save that each chunk begins with, or one past the last for none
     final_saves: Any  # those that no chunk begins with, at the end of the run
+    groups: int = eqx.field(static=True)
     longest: int = eqx.field(static=True, default=0)  # zero if their lengths are free
     unrolled: int = eqx.field(static=True, default=1)
     padded: bool = eqx.field(static=True, default=False)
@@ -179,9 +179,9 @@ def _running_total(counts: Any, xp: Any) -> Any:
 
 
 def chunks_between_saves(schedule: Schedule) -> Chunks:
-    bounds = jnp.hstack([jnp.int32(0), schedule.save_steps, schedule.total])[:, None]
-    saves = np.roll(np.arange(len(bounds) - 1, dtype=np.int32), 1)[:, None]
-    return Chunks(bounds[:-1], bounds[1:], saves, saves[:0, 0])
+    bounds = jnp.hstack([jnp.int32(0), schedule.save_steps, schedule.total])
+    saves = np.roll(np.arange(len(bounds) - 1, dtype=np.int32), 1)
+    return Chunks(bounds, saves, saves[:0], groups=len(saves))
 
 
 def plan_chunks(schedule: Schedule) -> Chunks:
@@ -206,9 +206,8 @@ def plan_chunks(schedule: Schedule) -> Chunks:
     starts = span_starts[span] + (np.arange(len(span)) - first_chunks[span]) * longest
     groups = math.ceil(len(starts) / max(steps_per_group // longest, 1))
     size = groups * math.ceil(len(starts) / groups)
-    starts = np.pad(starts, (0, size - len(starts)), constant_values=total).astype(np.int32)
-    stops, begun = np.append(starts[1:], np.int32(total)), np.full(size, len(saves), np.int32)
+    bounds = np.pad(starts, (0, size + 1 - len(starts)), constant_values=total).astype(np.int32)
+    begun = np.full(size, len(saves), np.int32)
     begun[first_chunks[1:]] = np.arange(len(early))
-    starts, stops, begun = (part.reshape(groups, -1) for part in (starts, stops, begun))
-    late, padded = np.arange(len(early), len(saves)), bool((stops - starts < longest).any())
-    return Chunks(starts, stops, begun, late, longest, unrolled, padded)
+    late, padded = np.arange(len(early), len(saves)), bool((np.diff(bounds) < longest).any())
+    return Chunks(bounds, begun, late, groups, longest, unrolled, padded)

@@ -15,9 +15,9 @@ from jax.interpreters.ad import JVPTracer
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
 from jaxnet.core.checks import (
-    as_floats,
     as_key,
-    as_scalar,
+    checked_floats,
+    checked_scalar,
     fail_if,
     is_concrete,
     readable,
@@ -128,7 +128,7 @@ def simulate(
     network, (initial, shapes) = as_network(net), as_states("initial", net, initial)
     if network.is_vectorised:
         net = with_cheapest_circulants(net)
-    duration = as_scalar("duration", duration)
+    duration = checked_scalar("duration", duration)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
     noise, key = (None, None) if noise is None else (as_noise(noise), as_key(key, "`noise`"))
@@ -147,7 +147,7 @@ def simulate(
         settings = {"duration": duration, "times": times, "tolerance": _as_tolerance(tolerance)}
         integrate = eqx.Partial(integrate_adaptively, adjoint=adjoint, **settings)
     else:
-        dt = safe_step(problem, duration) if dt is None else as_scalar("dt", dt)
+        dt = safe_step(problem, duration) if dt is None else checked_scalar("dt", dt)
         schedule = plan_steps(
             duration,
             dt,
@@ -255,7 +255,7 @@ def _require_room(
 def _as_tolerance(tolerance: float | None) -> Array:
     rounding = float(jnp.finfo(jnp.result_type(float)).eps)
     default = 1e-9 if rounding < 1e-9 else 1e-6
-    checked = as_scalar("tolerance", default if tolerance is None else tolerance)
+    checked = checked_scalar("tolerance", default if tolerance is None else tolerance)
     message = f"`tolerance` is below the rounding of {checked.dtype}, {rounding:.0e}"
     return refuse_if(checked, readable(checked) < rounding / 2, message)
 
@@ -263,8 +263,8 @@ def _as_tolerance(tolerance: float | None) -> Array:
 def _as_times(times: Any, duration: Array) -> Array:
     if times is None:
         end = np.asarray(duration) if is_concrete(duration) else duration
-        return as_floats("times", np.linspace(0, 1, 101) * end)
-    times = as_floats("times", times)
+        return checked_floats("times", np.linspace(0, 1, 101) * end)
+    times = checked_floats("times", times)
     if times.ndim != 1 or not times.size:
         raise InputError(
             f"`times` must have shape (T,), with at least one time, not {times.shape}."
@@ -278,7 +278,7 @@ def _as_times(times: Any, duration: Array) -> Array:
         lambda: f", {end:g}; they run from {given[0]:g} to {given[-1]:g}",
     )
     if is_concrete(times, duration):
-        return as_floats("times", np.minimum(given, end))
+        return checked_floats("times", np.minimum(given, end))
     # Unlike `minimum`, this keeps the whole derivative of a time that equals the duration.
     return times - jax.lax.stop_gradient(jnp.maximum(times - duration, 0))
 

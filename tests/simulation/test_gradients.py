@@ -125,10 +125,8 @@ def test_chunks_cover_every_step_once_and_begin_at_every_save(seed, h100):
     with assume(h100) if seed % 4 > 1 else nullcontext():
         chunks = plan_chunks(schedule)
     assert chunks.longest % chunks.unrolled == 0
-    starts, lengths, saves = map(
-        np.ravel, (chunks.starts, chunks.stops - chunks.starts, chunks.saves)
-    )
-    np.testing.assert_array_equal(np.cumsum([0, *lengths]), [*starts, schedule.total])
+    starts, lengths, saves = chunks.bounds[:-1], np.diff(chunks.bounds), chunks.saves
+    assert (starts[0], chunks.bounds[-1], len(saves) % chunks.groups) == (0, schedule.total, 0)
     begun = saves < len(times)
     assert [*saves[begun], *chunks.final_saves] == list(range(len(times)))
     saved = [*starts[begun], *[schedule.total] * len(chunks.final_saves)]

@@ -9,15 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import GetAttrKey
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxnet.analysis.field import FlatField, flat_field
+from jaxnet.analysis.field import FlatField, own_field
 from jaxnet.analysis.manifolds.charts import AbstractChart, Points, as_coordinates
 from jaxnet.core.checks import fail_if, is_concrete, readable
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import without_gradient
-from jaxnet.networks.base import Network, angles_of, as_network, example_state
+from jaxnet.networks.base import Network, angles_of, as_network
 from jaxnet.networks.coordinates import Angles
 from jaxnet.numerics.deflation import bordered, dual, pinned, slow_directions
 from jaxnet.numerics.gmres import solve
@@ -111,7 +112,7 @@ class Bumps(AbstractChart):
             self.grid,
             self._waves(angles),
         )
-        first = lax.stop_gradient(self.angles.positions[:, :1].T)
+        first = lax.stop_gradient(self.angles.positions[..., 0].reshape(1, -1))
         cue = self._cued(first if grid else angles)
         rate = self._rate(cue)
 
@@ -199,7 +200,7 @@ class SymmetricBumps(Bumps):
 def bumps_of(net: Network, map: int) -> Bumps:
     lattice = as_network(net).lattice
     angles = angles_of(net).of_map(map, lattice)
-    field = flat_field("initial_state", net, example_state(net, angles.shape[1]))[0]
+    field = own_field(net, angles.shape[1])
     return Bumps(field, angles, lattice if _looks_symmetric(field, angles, lattice) else ())
 
 
@@ -209,7 +210,7 @@ def _looks_symmetric(field: FlatField, angles: Angles, lattice: Lattice) -> bool
     if not lattice or any(len(shape) != 1 or shape[0] % cells for shape in field.shapes):
         return False
     even = grid_positions(lattice, angles.shape[1])
-    if even.shape != positions.shape or (
+    if even.shape != angles.shape or (
         is_concrete(positions) and np.ptp(readable(positions) - even) > 1e-5
     ):
         return False
@@ -217,7 +218,7 @@ def _looks_symmetric(field: FlatField, angles: Angles, lattice: Lattice) -> bool
     def is_uniform(path: Any, node: Any) -> bool:
         if is_weights(node):
             return set(node.lattices()) == {lattice}
-        if not eqx.is_array(node) or node.size == 1 or "positions" in str(path[-1]):
+        if not eqx.is_array(node) or node.size == 1 or path[-1] == GetAttrKey("positions"):
             return True
         is_known = is_concrete(node) and node.ndim == 1 and node.size % cells == 0
         return is_known and not np.ptp(np.asarray(node, float).reshape(-1, cells), axis=1).any()

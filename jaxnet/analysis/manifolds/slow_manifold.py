@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.field import FlatField, flat_field, marginal_rate
+from jaxnet.analysis.field import FlatField, flat_field, marginal_rate, own_field
 from jaxnet.analysis.manifolds.bumps import NO_BUMP, Bumps, SymmetricBumps, bumps_of
 from jaxnet.analysis.manifolds.charts import Points
 from jaxnet.analysis.manifolds.manifold import Manifold, resting_coordinates
@@ -19,7 +19,7 @@ from jaxnet.core.checks import as_floats, as_number, fail_if
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import is_transformed, without_gradient
-from jaxnet.networks.base import Network, as_network, example_state
+from jaxnet.networks.base import Network, as_network
 from jaxnet.networks.coordinates import AbstractCoordinates
 from jaxnet.numerics.arnoldi import rightmost
 from jaxnet.numerics.deflation import bordered
@@ -84,7 +84,7 @@ def _traced(net: Network, starts: PyTree | None, map: int, max_slowness: float) 
     own, lattice = as_network(net).coordinates(), as_network(net).lattice
     own = own and own.of_map(map, lattice)
     if starts is None and own:
-        field = flat_field("initial_state", net, example_state(net, own.shape[1]))[0]
+        field = own_field(net, own.shape[1])
         rows = _starts(field, own)
     else:
         field, starts = flat_field("starts", net, starts)
