@@ -1,5 +1,9 @@
 from . import plot as plot
 from . import theory as theory
+from .analysis.bifurcations.diagram import Bifurcation as Bifurcation
+from .analysis.bifurcations.diagram import Bifurcations as Bifurcations
+from .analysis.bifurcations.diagram import Branch as Branch
+from .analysis.bifurcations.diagram import bifurcations as bifurcations
 from .analysis.fixed_points import FixedPoints as FixedPoints
 from .analysis.fixed_points import fixed_points as fixed_points
 from .analysis.linear.gain import TransientGain as TransientGain
@@ -23,6 +27,7 @@ from .analysis.linear.structure import check_dale as check_dale
 from .analysis.linear.structure import matrix_class as matrix_class
 from .analysis.linear.structure import rescale as rescale
 from .analysis.linear.structure import spectral_radius as spectral_radius
+from .analysis.lyapunov import lyapunov as lyapunov
 from .analysis.manifolds.bumps import bump as bump
 from .analysis.manifolds.crosstalk import crosstalk as crosstalk
 from .analysis.manifolds.drift import RestingPoints as RestingPoints
@@ -39,6 +44,8 @@ from .analysis.manifolds.measured import measure_offset as measure_offset
 from .analysis.manifolds.measured import measure_resting_points as measure_resting_points
 from .analysis.manifolds.slow_manifold import slow_manifold as slow_manifold
 from .analysis.null_vectors import null_vectors as null_vectors
+from .analysis.slow_points import SlowPoints as SlowPoints
+from .analysis.slow_points import slow_points as slow_points
 from .analysis.spectra import spectrum as spectrum
 from .core.errors import InputError as InputError
 from .core.errors import JaxnetError as JaxnetError
@@ -68,6 +75,7 @@ from .networks.coordinates import Angles as Angles
 from .networks.coordinates import Line as Line
 from .networks.coordinates import decode_angle as decode_angle
 from .networks.coordinates import order_parameter as order_parameter
+from .networks.discrete import Discrete as Discrete
 from .networks.ei_memory import EICouplings as EICouplings
 from .networks.ei_memory import EIMemory as EIMemory
 from .networks.ei_memory import ei_memory as ei_memory
@@ -115,6 +123,7 @@ from .tuning.fitting import Fit as Fit
 from .tuning.fitting import fit as fit
 from .tuning.losses import FixedPointLoss as FixedPointLoss
 from .tuning.losses import ManifoldLoss as ManifoldLoss
+from .tuning.losses import TaskLoss as TaskLoss
 from .tuning.losses import TrajectoryLoss as TrajectoryLoss
 from .tuning.margins import MarginLoss as MarginLoss
 from .tuning.margins import margin_rule as margin_rule

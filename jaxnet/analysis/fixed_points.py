@@ -2,15 +2,21 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from jaxnet.analysis.field import flat_field
+from jaxnet.analysis.growth import UnstableModes
+from jaxnet.analysis.root_search import RootSearch
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon, in_float64
 from jaxnet.core.results import Result
 from jaxnet.core.tracing import is_transformed
+from jaxnet.networks.base import Network
+from jaxnet.networks.driven import driven
+from jaxnet.numerics.stability import NAMES, UNSTABLE
 
 
 class FixedPoints(Result):
@@ -20,7 +26,8 @@ class FixedPoints(Result):
         states: (M, N), or a pytree of such arrays.
         residual: (M,), the largest magnitude in each point's vector field.
         stability: (M,), `"stable"`, `"marginal"` or `"unstable"`.
-        growth_rate: (M,), the largest real part of each point's Jacobian eigenvalues.
+        growth_rate: (M,), the largest real part of each point's Jacobian eigenvalues. For a map,
+            it is the logarithm of the largest multiplier's magnitude.
         reached: (...), the index of the point that each guess led to, or -1 for none. A guess
             can lead to several, by different methods, and then this is the nearest.
     """
@@ -30,9 +37,17 @@ class FixedPoints(Result):
     stability: np.ndarray
     growth_rate: np.ndarray
     reached: np.ndarray
+    _unstable: UnstableModes = eqx.field(static=True)
+
+    @property
+    def unstable_modes(self) -> np.ndarray:
+        """(M,), how many modes grow at each point."""
+        return self._unstable.counts
 
 
-def fixed_points(net: Any, guesses: PyTree, *, throw: bool = True) -> FixedPoints:
+def fixed_points(
+    net: Network, guesses: PyTree, input: Any = None, *, throw: bool = True
+) -> FixedPoints:
     """Solve `net.vector_field(state) = 0` to rounding from each guess, and merge duplicates.
 
     A guess near a saddle finds the saddle, and one near a continuum finds a point on it. Where
@@ -44,19 +59,16 @@ def fixed_points(net: Any, guesses: PyTree, *, throw: bool = True) -> FixedPoint
     Args:
         net: Any module with `vector_field(state, input)`.
         guesses: (..., N), or a pytree of such arrays.
+        input: A constant input.
         throw: If False, guesses that lead nowhere are marked in `reached`, and raise no error.
 
     >>> net = jn.RateNetwork([[2.0]], gain=jnp.tanh)
     >>> jn.fixed_points(net, [[-1.0], [0.1], [1.0], [2.0]]).stability.tolist()
     ['stable', 'unstable', 'stable']
     """
-    # These need SciPy, which is slow to import.
-    from jaxnet.analysis.root_search import RootSearch
-    from jaxnet.numerics.stability import NAMES
-
     if is_transformed():
         raise InputError("`fixed_points` finds a varying number of points: call it outside `jit`.")
-    field, guesses = flat_field("guesses", net, guesses)
+    field, guesses = flat_field("guesses", driven(net, input), guesses)
     batch, starts, precision = field.batch(guesses), np.asarray(field.pack(guesses)), epsilon()
     with jax.enable_x64(True):
         search = RootSearch(in_float64(field), starts.astype(float), precision)
@@ -78,6 +90,7 @@ def fixed_points(net: Any, guesses: PyTree, *, throw: bool = True) -> FixedPoint
         NAMES[search.verdict[kept]],
         search.growth[kept],
         place[nearest].reshape(batch),
+        UnstableModes(field, search.states[kept], search.verdict[kept] == UNSTABLE, precision),
     )
 
 

@@ -1,5 +1,6 @@
 """The growth rate and stability of many fixed points at a time. Call it with float64 enabled."""
 
+import functools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -9,8 +10,9 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxnet.analysis.field import FlatField, dense_jacobian
-from jaxnet.analysis.linearisation import Linearisation, host_jacobian
+from jaxnet.analysis.linearisation import Linearisation, host_jacobian, rounding_of
 from jaxnet.core.chunks import in_chunks
+from jaxnet.networks.base import as_network
 from jaxnet.numerics.arnoldi import Mode, rightmost
 from jaxnet.numerics.rows import linearised
 from jaxnet.numerics.stability import (
@@ -32,6 +34,24 @@ class Growth(NamedTuple):
     direction: np.ndarray  # of the leading mode, where that is slow enough to be a continuum's
 
 
+class UnstableModes:
+    """How many modes grow at each of some states, found when first asked for."""
+
+    def __init__(
+        self, field: FlatField, states: np.ndarray, may_grow: np.ndarray, precision: float
+    ) -> None:
+        self._field, self._states, self._may_grow = field, states, may_grow
+        self._rounding = rounding_of(as_network(field.net), field.size, precision)
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        counts = np.zeros(len(self._states), int)
+        for index in np.flatnonzero(self._may_grow):
+            jacobian = host_jacobian(self._field, self._states[index])
+            counts[index] = Linearisation(jacobian, self._rounding).unstable_modes()
+        return counts
+
+
 def growth_at(
     field: FlatField, states: np.ndarray, rounding: Rounding, nudge: float, like: np.ndarray
 ) -> Growth:
@@ -50,7 +70,7 @@ def growth_at(
 
 
 def _growth(field: FlatField, states: np.ndarray, like: np.ndarray, rounding: Rounding) -> Growth:
-    if field.size <= _DENSE_SIZE:
+    if field.size <= _DENSE_SIZE or rounding.is_discrete:
         each = (_from_matrix(np.asarray(dense_jacobian(field, row)), rounding) for row in states)
         return Growth(*map(np.array, zip(*each, strict=True)))
     right, left = in_chunks(_leading_mode, field, states, like=like)
@@ -79,7 +99,7 @@ def _from_matrix(jacobian: np.ndarray, rounding: Rounding) -> tuple[float, int, 
     first, direction = spectrum.values[0], np.zeros(len(jacobian))
     if first.imag == 0 and abs(first) < 0.3 * np.abs(spectrum.values).max():
         direction = np.linalg.svd(jacobian - first.real * np.eye(len(jacobian)))[2][-1]
-    return first.real, spectrum.verdict, direction
+    return spectrum.growth_rate, spectrum.verdict, direction
 
 
 @eqx.filter_jit

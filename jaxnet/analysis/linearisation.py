@@ -29,6 +29,7 @@ from jaxnet.core.errors import InputError, SolveError, TooLargeError
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon, in_float64
 from jaxnet.networks.base import AbstractNetwork, as_network
+from jaxnet.networks.driven import driven
 from jaxnet.numerics.eigenvalues import eigenvalues, largest_block, loops_of, rightmost_first
 from jaxnet.numerics.lanczos import largest_eigenvalue, random_start
 from jaxnet.numerics.leading import (
@@ -115,7 +116,9 @@ class Linearisation:
 
     def _searched(self, count: int) -> Spectrum | None:
         """None where a search fails, or the whole spectrum costs less."""
-        is_decomposed = "schur" in vars(self) or "_spectrum" in vars(self)
+        is_decomposed = (
+            "schur" in vars(self) or "_spectrum" in vars(self) or self._rounding.is_discrete
+        )
         if self.size <= max(SMALL_SIZE, 8 * count) or is_decomposed or self._splits:
             return None
         try:
@@ -212,9 +215,15 @@ class Linearisation:
         with np.errstate(divide="ignore"):
             return 1 / np.where(persists, 0, -eigenvalues.real)
 
+    def unstable_modes(self) -> int:
+        count = 4
+        while (verdicts := self.leading(count).verdicts).min() > MARGINAL and count < self.size:
+            count *= 2
+        return int(np.sum(verdicts > MARGINAL))
+
     def resonates(self, shifts: Complexes) -> bool:
         """Whether any of these is an eigenvalue, to rounding."""
-        values, margins = _nearest(self._spectrum, shifts)
+        values, margins, _ = _nearest(self._spectrum, shifts)
         return bool(np.any(np.abs(values - shifts) <= margins))
 
     def require_stable(self, what: str, remedy: str = "") -> None:
@@ -226,11 +235,16 @@ class Linearisation:
             raise SolveError(f"The network {cause}, so it has no {what}. {remedy}")
 
 
-def linearize(net: Any, state: Any = None) -> Linearisation:
+def linearize(net: Any, state: Any = None, input: Any = None) -> Linearisation:
     """The linearisation of `net` at `state`. A linear network needs no state."""
     if isinstance(net, Linearisation):
         return net
+    net = net if as_network(net).is_linear else driven(net, input)
     network, precision = as_network(net), epsilon()
+    if network.is_discrete:
+        raise InputError(
+            "This analysis is for continuous time. `spectrum` gives a map's multipliers."
+        )
     if not is_concrete(net, state):
         raise InputError(
             "Linear analysis runs in SciPy, so call it outside `jit`, `vmap` and `grad`. "
@@ -291,4 +305,4 @@ def _nearest(spectrum: Spectrum, points: Complexes) -> Spectrum:
 def rounding_of(net: AbstractNetwork, size: int, epsilon: float) -> Rounding:
     """How well the Jacobian is known, if the network's numbers are right to `epsilon`."""
     share = max(16 * epsilon, 2e-13 if net.is_linear else LATTICE_PINNING)
-    return Rounding(share, np.broadcast_to(net.leak, size))
+    return Rounding(share, np.broadcast_to(net.leak, size), net.is_discrete)

@@ -16,6 +16,8 @@ from jaxnet.core.hardware import launch
 from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import without_gradient
+from jaxnet.networks.base import Network
+from jaxnet.networks.driven import driven
 from jaxnet.numerics.arnoldi import rightmost
 from jaxnet.numerics.deflation import bordered, dual, pinned
 from jaxnet.numerics.gmres import gmres, solve
@@ -25,7 +27,9 @@ from jaxnet.numerics.rows import Operator, combine, dot, linearised, norm, unit
 SLOWNESS = 0.3
 
 
-def null_vectors(net: Any, state: PyTree, k: int = 1) -> tuple[PyTree, PyTree]:
+def null_vectors(
+    net: Network, state: PyTree, k: int = 1, *, input: Any = None
+) -> tuple[PyTree, PyTree]:
     """The right and left null vectors of the Jacobian J at a state on a continuous attractor.
 
         J right = 0,    left J = 0,    |right| = 1,    left . right = 1
@@ -39,6 +43,7 @@ def null_vectors(net: Any, state: PyTree, k: int = 1) -> tuple[PyTree, PyTree]:
         net: Any module with `vector_field(state, input)`.
         state: (..., N), or a pytree of such arrays.
         k: The attractor's dimension: 2 on a torus.
+        input: A constant input.
 
     Returns:
         `right` and `left`, shaped like `state`. If `k` is above 1 they are (..., k, N), and
@@ -52,7 +57,7 @@ def null_vectors(net: Any, state: PyTree, k: int = 1) -> tuple[PyTree, PyTree]:
     >>> round(float(left @ right), 4)
     1.0
     """
-    field, state = flat_field("state", net, state)
+    field, state = flat_field("state", driven(net, input), state)
     if as_count("k", k) >= field.size:
         raise InputError(f"`k` must be below the number of variables, {field.size}, not {k}.")
     count = math.prod(field.batch(state))
@@ -136,7 +141,7 @@ def slow_modes(
 def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array, tuple[Array, ...]]:
     rows = field.pack(states)
     velocity, jacobian, transpose = linearised(field.ready(k * len(rows)), rows)
-    rough, values, rate = _leading_modes(without_gradient(field), lax.stop_gradient(rows), k)
+    rough, values, rate = leading_modes_at(without_gradient(field), lax.stop_gradient(rows), k)
     gap = -values[k].real
 
     right, right_failed = slow_modes(jacobian, rough, rough, rate)
@@ -154,7 +159,9 @@ def _null_vectors(field: FlatField, states: PyTree, k: int) -> tuple[Any, Array,
     return vectors, values.real, (norm(across)[:, 0] > allowed, crowded, right_failed | left_failed)
 
 
-def _leading_modes(field: FlatField, rows: Array, k: int) -> tuple[Array, Array, Array]:
+def leading_modes_at(
+    field: FlatField, rows: Array, k: int, **options: int
+) -> tuple[Array, Array, Array]:
     """A rough basis of the k leading modes, k + 1 eigenvalues, and the fastest rate, (B, 1).
 
     The bordered solve needs this start: with a random border, GMRES fails for large networks.
@@ -163,7 +170,7 @@ def _leading_modes(field: FlatField, rows: Array, k: int) -> tuple[Array, Array,
 
     def find_next(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
         found, rate = carry
-        mode = rightmost(bordered(jacobian, found, found, rate), rows, 0.01, seed=index)
+        mode = rightmost(bordered(jacobian, found, found, rate), rows, 0.01, index, **options)
         vector = unit(mode.vector - combine(dot(found, mode.vector), found))
         rate = jnp.where(index == 0, mode.radius[:, None], rate)
         return (found.at[index].set(vector, mode="drop"), rate), mode.value

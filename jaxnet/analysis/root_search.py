@@ -101,7 +101,7 @@ class RootSearch:
         known = len(self.states)
         states = np.concatenate([self.states, found.states])
         radii = np.concatenate([self._radii, self._closeness(found)])
-        return _first_copies(states, radii, np.r_[np.ones(known, bool), usable])[known:]
+        return first_copies(states, radii, np.r_[np.ones(known, bool), usable])[known:]
 
     def _closeness(self, found: Roots) -> np.ndarray:
         """How far each variable may differ in a copy: on its own scale, since units can differ."""
@@ -144,7 +144,7 @@ def _newton(field: FlatField, guesses: Any, *rows: Any, **options: Any) -> Roots
     return newton(field.ready(len(guesses)), guesses, *rows, **options)
 
 
-def _first_copies(states: np.ndarray, radii: np.ndarray, usable: np.ndarray) -> np.ndarray:
+def first_copies(states: np.ndarray, radii: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """For each usable state, the index of the first that lies within that one's radii of it."""
     leader = np.full(len(states), -1)
     # A random projection rules out most pairs cheaply.

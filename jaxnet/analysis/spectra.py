@@ -1,5 +1,7 @@
 """Eigenvalues of a network's Jacobian."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -14,20 +16,22 @@ from jaxnet.core.limits import require_memory
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import is_transformed, on_host
 from jaxnet.networks.base import Network, as_network
+from jaxnet.networks.driven import driven
 from jaxnet.numerics.eigenvalues import eigenvalues
 
 
-def spectrum(net: Network, state: PyTree, k: int | None = None) -> Array:
+def spectrum(net: Network, state: PyTree, k: int | None = None, *, input: Any = None) -> Array:
     """The eigenvalues of the Jacobian `d vector_field / d state`, largest real part first.
 
     They are rates, per unit time. The state need not be a fixed point. They are computed in
-    float64.
+    float64. For a `Discrete` map they are its multipliers, largest in magnitude first.
 
     Args:
         net: Any module with `vector_field(state, input)`.
         state: (..., N), or a pytree of such arrays.
         k: How many to find. By default, all. For a large network a few need no matrix, unless
             the search for them fails or runs under a JAX transformation.
+        input: A constant input.
 
     Returns:
         Complex, (..., k), with repeated eigenvalues repeated.
@@ -36,6 +40,15 @@ def spectrum(net: Network, state: PyTree, k: int | None = None) -> Array:
     >>> [round(abs(value), 3) for value in jn.spectrum(net, jn.bump(net, 0.0), k=3).tolist()]
     [0.0, 0.765, 0.903]
     """
+    net = net if as_network(net).is_linear else driven(net, input)
+    if as_network(net).is_discrete:
+        values = 1 + _spectrum(net, state, None)
+        order = jnp.argsort(-jnp.abs(values), axis=-1)[..., : k and as_count("k", k)]
+        return jnp.take_along_axis(values, order, axis=-1)
+    return _spectrum(net, state, k)
+
+
+def _spectrum(net: Network, state: PyTree, k: int | None) -> Array:
     field, state = flat_field("state", net, state)
     count = field.size if k is None else as_count("k", k)
     if count > field.size:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxnet.core.functions import PlainFunction
 from jaxnet.memories import hopfield
 from jaxnet.memories.patterns import RandomPatterns
 from jaxnet.memories.polynomial import PolynomialMemory
@@ -16,6 +17,8 @@ from jaxnet.memories.sparse_coding import SparseMemory
 from jaxnet.networks import gains
 from jaxnet.networks.conductance import ConductanceNetwork, ConductanceState, Leak
 from jaxnet.networks.coordinates import Angles, Line
+from jaxnet.networks.discrete import Discrete
+from jaxnet.networks.driven import Driven
 from jaxnet.networks.ei_memory import EICouplings, EIGain, EIMemory
 from jaxnet.networks.integrator import Integrator
 from jaxnet.networks.linear import Cascade
@@ -43,6 +46,8 @@ _MODELS = {
     "Cascade": Cascade,
     "ConductanceNetwork": ConductanceNetwork,
     "ConductanceState": ConductanceState,
+    "Discrete": Discrete,
+    "Driven": Driven,
     "EICouplings": EICouplings,
     "EIMemory": EIMemory,
     "Hopfield": hopfield.Hopfield,
@@ -54,13 +59,17 @@ _MODELS = {
     "SparseMemory": SparseMemory,
 }
 
-_GAINS = {
+_PARTS = {
     "CellGain": CellGain,
     "DivisiveNormalisation": gains.DivisiveNormalisation,
     "EIGain": EIGain,
     "Leak": Leak,
+    "PlainFunction": PlainFunction,
     "PlainGain": gains.PlainGain,
     "Tanh": hopfield.Tanh,
+}
+
+GAINS: dict[str, Any] = {
     "abs": jnp.abs,
     "celu": jax.nn.celu,
     "elu": jax.nn.elu,
@@ -83,4 +92,4 @@ _GAINS = {
     "tanh": jnp.tanh,
 }
 
-BUILT_IN: dict[str, Any] = _WEIGHTS | _MODELS | _GAINS
+BUILT_IN: dict[str, Any] = _WEIGHTS | _MODELS | _PARTS | GAINS

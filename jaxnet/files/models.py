@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxnet.core.added_fields import added_names, is_left_out
 from jaxnet.core.checks import is_concrete
 from jaxnet.core.errors import InputError, JaxnetError
 from jaxnet.core.limits import require_memory
@@ -78,6 +79,14 @@ def load(path: str | PathLike[str], *, custom: Mapping[str, Any] | None = None) 
             ) from error
 
 
+def is_saved_model(path: Path) -> bool:
+    """Whether `save` wrote it, or it has the name of such a file."""
+    if not zipfile.is_zipfile(path):
+        return path.suffix == ".jaxnet"
+    with zipfile.ZipFile(path) as archive:
+        return _DESCRIPTION in archive.namelist()
+
+
 def _read(archive: zipfile.ZipFile, custom: Mapping[str, Any]) -> Any:
     unpacked = sum(member.file_size for member in archive.infolist())
     require_memory(2 * unpacked, "Its model", "Load it where there is more memory.", host=True)
@@ -111,6 +120,7 @@ class _Writer:
         if name := self._name(value):
             return name
         if (name := self._name(type(value))) and (fields := _field_names(type(value))) is not None:
+            fields = [field for field in fields if not is_left_out(value, field)]
             parts = {f: self.describe(getattr(value, f), f"{where}.{f}") for f in fields}
             return name | {"fields": parts}
         raise InputError(f"Can't save `{where}`, so nothing was written. {_advice(value)}")
@@ -197,7 +207,7 @@ def _field_names(kind: Any) -> tuple[str, ...] | None:
 
 def _assembled(kind: Any, fields: dict[str, Any]) -> Any:
     """An instance with these fields. Its `__init__` may convert or draw, so it is not called."""
-    names = _field_names(kind)
+    names, fields = _field_names(kind), dict.fromkeys(added_names(kind)) | fields
     if names is None or set(names) != set(fields):
         raise InputError(
             f"It gives {getattr(kind, '__name__', kind)} the fields {sorted(fields)}, but that "

@@ -14,7 +14,7 @@ from jaxnet.core.errors import InputError
 from jaxnet.core.staleness import drop_stale_programs
 from jaxnet.networks import probing
 from jaxnet.networks.coordinates import AbstractCoordinates, Angles
-from jaxnet.numerics.rotation import HIGHEST_HARMONIC, Lattice, grid_positions, turning
+from jaxnet.numerics.rotation import HIGHEST_HARMONIC, Lattice, grid_positions, rotation_slopes
 from jaxnet.numerics.rows import combine
 from jaxnet.weights.base import AbstractWeights, as_weights, is_weights
 
@@ -47,6 +47,10 @@ class AbstractNetwork(eqx.Module):
     def initial_state(self) -> PyTree | None:
         """One state, such as rest. It declares the variables' shapes, and bumps grow from it."""
         return None
+
+    def output(self, state: PyTree) -> PyTree:
+        """What a task reads from a state: by default, all of it."""
+        return state
 
     def time_constants(self) -> list[PyTree]:
         """Its own `tau` or, if it has none, that of each network inside it."""
@@ -88,7 +92,7 @@ class AbstractNetwork(eqx.Module):
         def carried(part: Array) -> Array:
             if part.ndim != 1 or len(part) % np.prod(self.lattice):
                 return jnp.zeros_like(part)
-            return combine(velocity[:, None], turning(part, self.lattice, HIGHEST_HARMONIC))
+            return combine(velocity[:, None], rotation_slopes(part, self.lattice, HIGHEST_HARMONIC))
 
         return jax.tree.map(carried, state)
 
@@ -100,6 +104,15 @@ class AbstractNetwork(eqx.Module):
         return False
 
     @property
+    def is_discrete(self) -> bool:
+        """Whether it is a map, whose `vector_field` is the change in one step."""
+        inside = probing.networks_inside(self._model) if not self.is_vectorised else []
+        return bool(inside) and all(as_network(net).is_discrete for net in inside)
+
+    def next_state(self, state: PyTree, input: Any = 0.0) -> PyTree:
+        return jax.tree.map(jnp.add, state, self.vector_field(state, input))
+
+    @property
     def is_linear(self) -> bool:
         """Whether it is `tau dr/dt = -r + W r + bias + input`."""
         return False
@@ -107,7 +120,7 @@ class AbstractNetwork(eqx.Module):
     @property
     def leak(self) -> Any:
         """The rate at which each variable is known to decay without feedback."""
-        return 0.0
+        return float(self.is_discrete)
 
     def stiffness(self) -> tuple[Array, Array] | None:
         """Its own `stiff_modes`, if it names any, and `1 / tau`."""

@@ -104,7 +104,9 @@ class Angles(AbstractCoordinates):
         return dot(cos, activity) * sin - dot(sin, activity) * cos
 
     def starts(self) -> Array:
-        return self.crude_bumps(even_angles(16)[:, None])
+        axes = self.shape[0]
+        grid = np.meshgrid(*axes * [even_angles(16 if axes == 1 else 6)])
+        return self.crude_bumps(np.stack(grid, axis=-1).reshape(-1, axes))
 
     def of_map(self, map: int, lattice: Lattice) -> "Angles":
         known, (rows, size) = is_concrete(self.positions), self.shape

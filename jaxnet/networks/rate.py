@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from jaxnet.core.added_fields import added_field
 from jaxnet.core.checks import as_floats, as_positive, check_choice, check_neurons, check_per_neuron
 from jaxnet.core.errors import InputError
+from jaxnet.core.precision import matmul
 from jaxnet.core.staleness import drop_stale_programs, users_code
 from jaxnet.networks.base import AbstractNetwork
 from jaxnet.networks.coordinates import AbstractCoordinates
@@ -35,6 +37,8 @@ class RateNetwork(AbstractNetwork):
         form: `"rate"` or `"voltage"`.
         positions: Each neuron's preferred coordinate: (N,) on a ring, or one row for each map
             or axis.
+        input_weights: (N, K). With them an input is (..., K), and they carry it to the neurons.
+        readout: (M, N), the weights from the rates to `output`.
 
     >>> net = jn.RateNetwork([[0.0, 2.0], [0.0, 0.0]], gain=jax.nn.relu, tau=0.5)
     >>> net.vector_field(jnp.array([0.0, 1.0])).tolist()
@@ -47,6 +51,8 @@ class RateNetwork(AbstractNetwork):
     tau: Array
     form: str = eqx.field(static=True)
     positions: Array | None
+    input_weights: Array | None = added_field()
+    readout: Array | None = added_field()
 
     def __init__(
         self,
@@ -56,6 +62,9 @@ class RateNetwork(AbstractNetwork):
         tau: ArrayLike = 1.0,
         form: Literal["rate", "voltage"] = "rate",
         positions: ArrayLike | None = None,
+        *,
+        input_weights: ArrayLike | None = None,
+        readout: ArrayLike | None = None,
     ) -> None:
         self.weights = as_weights(weights)
         self.gain = as_gain(gain)
@@ -63,6 +72,11 @@ class RateNetwork(AbstractNetwork):
         self.tau = as_positive("tau", tau)
         self.form = form
         self.positions = None if positions is None else as_floats("positions", positions)
+        if input_weights is not None:
+            input_weights = _as_matrix("input_weights", input_weights, (self.size, "K"))
+        if readout is not None:
+            readout = _as_matrix("readout", readout, ("M", self.size))
+        self.input_weights, self.readout = input_weights, readout
 
     def __check_init__(self) -> None:
         if self.weights.shape[0] != self.weights.shape[1]:
@@ -91,6 +105,14 @@ class RateNetwork(AbstractNetwork):
         check_neurons("state", state, self.size)
         drive = self._received(state, input) if self.form == "rate" else state
         return self._gains(drive)
+
+    def output(self, state: ArrayLike) -> Array:
+        """`readout @ rates`, (..., M): of the state, or in voltage form of its gain."""
+        state = jnp.asarray(state, float)
+        check_neurons("state", state, self.size)
+        if self.readout is None:
+            return state
+        return matmul(state if self.form == "rate" else self._gains(state), self.readout.T)
 
     def perturbed(self, weights: Any = None, bias: ArrayLike | None = None) -> "RateNetwork":
         """A new network with `weights` and `bias` added to this one's."""
@@ -146,10 +168,22 @@ class RateNetwork(AbstractNetwork):
         drive = jax.ShapeDtypeStruct((self.size,), jnp.result_type(float))
         drop_stale_programs(self.gain, lambda gain, drive: gain(drive), lambda: [drive])
 
+    def currents(self, input: ArrayLike) -> Array:
+        """What `input` gives each neuron, through the `input_weights` if there are any."""
+        input, weights = jnp.asarray(input), self.input_weights
+        channels = self.size if weights is None else weights.shape[1]
+        if input.shape[-1:] not in ((), (1,), (channels,)):
+            each = "neuron" if weights is None else "column of `input_weights`"
+            raise InputError(
+                f"`input` must have shape (..., {channels}), one for each {each}, "
+                f"not {input.shape}."
+            )
+        if weights is None:
+            return input
+        return matmul(jnp.broadcast_to(input, (*input.shape[:-1], channels)), weights.T)
+
     def _received(self, rates: Array, input: ArrayLike) -> Array:
-        if jnp.ndim(input) and jnp.shape(input)[-1] != 1:
-            check_neurons("input", input, self.size)
-        return self.weights.apply(rates) + self.bias + jnp.asarray(input)
+        return self.weights.apply(rates) + self.bias + self.currents(input)
 
     def _gains(self, drives: Array) -> Array:
         def gain(drive: Array) -> Array:
@@ -159,3 +193,13 @@ class RateNetwork(AbstractNetwork):
             return rates
 
         return jnp.vectorize(gain, signature="(n)->(n)")(drives)
+
+
+def _as_matrix(name: str, value: Any, shape: tuple[int | str, int | str]) -> Array:
+    matrix = as_floats(name, value)
+    sizes = zip(matrix.shape, shape, strict=False)
+    if matrix.ndim != 2 or any(
+        isinstance(wanted, int) and size != wanted for size, wanted in sizes
+    ):
+        raise InputError(f"`{name}` must have shape ({shape[0]}, {shape[1]}), not {matrix.shape}.")
+    return matrix

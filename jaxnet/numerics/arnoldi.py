@@ -9,7 +9,6 @@ from jaxtyping import Array
 from jaxnet.core.precision import epsilon, full_precision
 from jaxnet.numerics.rows import Operator, norm, probe_like, unit
 
-_MOST_RESTARTS = 200
 _DEPTH = 16  # vectors between restarts; each is orthogonalised against all before it
 _WHOLE_SPACE = 40  # up to this size one cycle spans everything, and is exact
 
@@ -23,7 +22,11 @@ class Mode(NamedTuple):
 
 
 def rightmost(
-    operator: Operator, like: Array, tolerance: float | Array, seed: Array | int = 0
+    operator: Operator,
+    like: Array,
+    tolerance: float | Array,
+    seed: Array | int = 0,
+    most_restarts: int = 200,
 ) -> Mode:
     """Restarted Arnoldi on each row of arrays like `like`, (B, n). It has no gradient.
 
@@ -58,7 +61,7 @@ def rightmost(
 
     def unfinished(carry: tuple[Mode, Array]) -> Array:
         mode, count = carry
-        return jnp.any(~mode.converged & jnp.isfinite(mode.value)) & (count < _MOST_RESTARTS)
+        return jnp.any(~mode.converged & jnp.isfinite(mode.value)) & (count < most_restarts)
 
     nothing = jnp.zeros(len(like), like.dtype)
     vector = jnp.broadcast_to(unit(probes[:size]), like.shape)

@@ -1,9 +1,16 @@
 """Smooth functions from their values on an even grid, by local polynomials of degree five."""
 
+import functools
+import itertools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
+
+from jaxnet.numerics.rows import total
 
 _POINTS = 6
 # Row p holds the coefficient of u^p in the weight of each point, with u measured from their middle.
@@ -14,19 +21,33 @@ def interpolate(
     values: Any, places: Any, closed: bool, *, slope: bool = False, xp: Any = jnp
 ) -> Any:
     """`values`, (K, ...), or their `slope`, at the fractional indices `places`, (B,)."""
+    stencil, shape = (
+        _stencil(len(values), places, closed, slope, xp),
+        (-1, *[1] * (values.ndim - 1)),
+    )
+    return total(weight.reshape(shape) * values[index] for index, weight in stencil)
+
+
+def interpolate_grid(values: Array, places: Array, closed: Sequence[bool]) -> Array:
+    """`values`, (K1, ..., n), at `places`, (B, axes), on a grid of that many axes."""
+    stencils = map(_stencil, values.shape, places.T, closed)
+    terms = (tuple(zip(*corner, strict=True)) for corner in itertools.product(*stencils))
+    return total(math.prod(weights)[:, None] * values[indices] for indices, weights in terms)
+
+
+def _stencil(
+    count: int, places: Any, closed: bool, slope: bool = False, xp: Any = jnp
+) -> list[tuple[Any, Any]]:
+    """The indices of the points around each place, and their weights."""
     first = xp.floor(places).astype(int) - (_POINTS // 2 - 1)
-    if not closed:
-        first = xp.clip(first, 0, len(values) - _POINTS)
-    offsets = (places - first - (_POINTS - 1) / 2).reshape(-1, *[1] * (values.ndim - 1))
-    coefficients = np.polynomial.polynomial.polyder(_WEIGHTS, int(slope))
+    first = first if closed else xp.clip(first, 0, count - _POINTS)
+    offsets = places - first - (_POINTS - 1) / 2
 
-    def term(point: int) -> Any:
-        weight = 0.0
-        for coefficient in coefficients[::-1, point].tolist():
-            weight = weight * offsets + coefficient
-        return weight * values[(first + point) % len(values)]
+    def weight(coefficients: list[float]) -> Any:
+        return functools.reduce(lambda sum, term: sum * offsets + term, coefficients)
 
-    return sum(map(term, range(1, _POINTS)), term(0))
+    columns = np.polynomial.polynomial.polyder(_WEIGHTS, int(slope))[::-1].T.tolist()
+    return [((first + point) % count, weight(column)) for point, column in enumerate(columns)]
 
 
 def zero_crossings(values: np.ndarray, closed: bool, floor: float) -> tuple[np.ndarray, np.ndarray]:

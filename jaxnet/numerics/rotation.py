@@ -19,7 +19,7 @@ def grid_positions(grid: Lattice, size: int) -> np.ndarray:
     return np.tile(angles, size // angles.shape[1])
 
 
-def turned(states: Array, angles: Array, grid: Lattice) -> Array:
+def rotated(states: Array, angles: Array, grid: Lattice) -> Array:
     """States (..., N) carried round by `angles`, (..., axes), between lattice points too."""
     modes = _modes(states, grid)
     for axis, numbers in enumerate(_wave_numbers(grid)):
@@ -28,8 +28,8 @@ def turned(states: Array, angles: Array, grid: Lattice) -> Array:
     return _states(modes, grid)
 
 
-def turning(states: Array, grid: Lattice, highest: float = np.inf) -> Array:
-    """The derivative of `turned` along each axis, (axes, ..., N), up to the `highest` harmonic."""
+def rotation_slopes(states: Array, grid: Lattice, highest: float = np.inf) -> Array:
+    """The derivative of `rotated` along each axis, (axes, ..., N), up to the `highest` harmonic."""
     modes = _modes(states, grid)
     factors = (-1j * np.where(abs(n) <= highest, n, 0) for n in _wave_numbers(grid))
     return jnp.stack([_states(modes * factor, grid) for factor in factors])
@@ -51,9 +51,9 @@ def _states(modes: Array, grid: Lattice) -> Array:
     return jax.lax.collapse(shaped, shaped.ndim - len(grid) - 1)
 
 
-def wrapped(angles: Any) -> Any:
-    """Angles brought between -pi and pi. Small ones keep all their digits."""
-    return angles - 2 * np.pi * (angles / (2 * np.pi)).round()
+def wrapped(angles: Any, period: Any = 2 * np.pi) -> Any:
+    """Angles brought within half a period of zero. A period of zero leaves them as they are."""
+    return angles - period * (angles / np.where(period, period, np.inf)).round()
 
 
 def even_angles(count: int) -> np.ndarray:

@@ -30,17 +30,33 @@ class Rounding(NamedTuple):
 
     share: float  # the relative error of each entry
     leak: np.ndarray  # (n,): a rate on the diagonal, whose error stays when feedback cancels it
+    is_discrete: bool = False  # then its eigenvalues are a map's multipliers, less one
+
+
+def growth_of(values: np.ndarray, is_discrete: bool) -> np.ndarray:
+    """How far each eigenvalue is on the unstable side of the edge."""
+    return np.abs(1 + values) - 1 if is_discrete else values.real
 
 
 class Spectrum(NamedTuple):
-    """Eigenvalues, largest real part first, and how far rounding could move each real part."""
+    """Eigenvalues, fastest growing first, and how far rounding could move each one's growth."""
 
     values: np.ndarray
     margins: np.ndarray
+    is_discrete: bool = False
+
+    @property
+    def verdicts(self) -> np.ndarray:
+        return classify(growth_of(self.values, self.is_discrete), self.margins)
 
     @property
     def verdict(self) -> int:
-        return int(classify(self.values.real, self.margins).max())
+        return int(self.verdicts.max())
+
+    @property
+    def growth_rate(self) -> float:
+        first = self.values[0]
+        return np.log(abs(1 + first) or 1e-300) if self.is_discrete else first.real
 
 
 def whole_spectrum(matrix: Any, rounding: Rounding) -> Spectrum:
@@ -49,9 +65,9 @@ def whole_spectrum(matrix: Any, rounding: Rounding) -> Spectrum:
     rates = np.maximum(np.abs(values), rounding.leak)
     margins = rounding.share * rates
     for members, block in blocks(matrix):
-        values[members], margins[members] = _block_spectrum(block, rates[members], rounding.share)
-    order = rightmost_first(values)
-    return Spectrum(values[order], margins[order])
+        values[members], margins[members] = _block_spectrum(block, rates[members], rounding)
+    order = rightmost_first(growth_of(values, rounding.is_discrete) + 1j * values.imag)
+    return Spectrum(values[order], margins[order], rounding.is_discrete)
 
 
 def row_rates(product: Callable[[Any], Any], shape: tuple[int, ...]) -> np.ndarray:
@@ -68,7 +84,10 @@ def mode_margins(
     return rounding.share * np.sum(parts * np.maximum(rates, rounding.leak), -1) / parts.sum(-1)
 
 
-def _block_spectrum(block: np.ndarray, rates: np.ndarray, share: float) -> Spectrum:
+def _block_spectrum(
+    block: np.ndarray, rates: np.ndarray, rounding: Rounding
+) -> tuple[np.ndarray, np.ndarray]:
+    share, _, is_discrete = rounding
     decomposed: Any = scipy.linalg.eig(block, left=True)
     values, left, right = decomposed
     overlaps = np.maximum(np.abs(np.sum(left.conj() * right, axis=0)), 1e-100)
@@ -91,16 +110,22 @@ def _block_spectrum(block: np.ndarray, rates: np.ndarray, share: float) -> Spect
         return share * (together + apart**0.5) + error * float(np.linalg.norm(resolvent))
 
     # First order is far too gloomy where eigenvalues coincide. The pseudospectrum is not.
-    doubtful = (margins >= np.abs(values.real)) & (overlaps < 0.01)
-    points = values.real / 2 + 1j * np.abs(values.imag)
+    upper, distances = (
+        values.real + 1j * np.abs(values.imag),
+        np.abs(growth_of(values, is_discrete)),
+    )
+    doubtful = (margins >= distances) & (overlaps < 0.01)
+    edges = np.exp(1j * np.angle(1 + upper)) - 1 if is_discrete else 1j * upper.imag
+    points = (upper + edges) / 2
     for _ in range(_MOST_RESOLVENTS):
         if not doubtful.any():
             break
-        point = points[doubtful][np.abs(points[doubtful].real).argmin()]
-        if (nearness := min(closeness(point), closeness(1j * point.imag))) >= 1:
-            doubtful &= np.abs(points - point) > abs(point.real)
+        index = np.where(doubtful, distances, np.inf).argmin()
+        apart = np.abs(points - points[index])
+        if (nearness := min(closeness(points[index]), closeness(edges[index]))) >= 1:
+            doubtful &= apart > distances[index] / 2
             continue
         # That far from the pseudospectrum, the answer holds for the neighbours too.
-        near = doubtful & (np.abs(points - point) <= 2 * np.abs(points.real))
-        margins[near], doubtful[near] = nearness * np.abs(values[near].real), False
-    return Spectrum(values, margins)
+        near = doubtful & (apart <= distances)
+        margins[near], doubtful[near] = nearness * distances[near], False
+    return values, margins

@@ -1,11 +1,8 @@
 from ._attractors import animate_bump as animate_bump
 from ._attractors import bump as bump
 from ._attractors import comparison as comparison
-from ._attractors import fixed_points as fixed_points
 from ._attractors import flow as flow
 from ._drift import drift_study as drift_study
-from ._ei_memory import bifurcation as bifurcation
-from ._ei_memory import phase_plane as phase_plane
 from ._linear import analysis as analysis
 from ._linear import modes as modes
 from ._linear import pseudospectrum as pseudospectrum
@@ -23,6 +20,10 @@ from ._recall import animate_recall as animate_recall
 from ._recall import images as images
 from ._recall import recall as recall
 from ._runs import traces as traces
+from ._state_space import bifurcation as bifurcation
+from ._state_space import fixed_points as fixed_points
+from ._state_space import phase_plane as phase_plane
+from ._state_space import state_space as state_space
 from ._tuning import losses as losses
 from ._tuning import tuning as tuning
 from ._validation import validation as validation

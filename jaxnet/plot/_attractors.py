@@ -1,4 +1,4 @@
-"""Bumps, fixed points and slow manifolds."""
+"""Bumps, and the flow along slow manifolds."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,20 +7,14 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 
 from jaxnet.core.errors import InputError
-from jaxnet.plot._style import THEORY, colour, labelled_axes, measured_points
+from jaxnet.plot._style import MARKS, THEORY, colour, labelled_axes, measured_points
 
 if TYPE_CHECKING:
-    from jaxnet.analysis.fixed_points import FixedPoints
     from jaxnet.analysis.manifolds.manifold import Manifold
     from jaxnet.analysis.manifolds.measured import Comparison
     from jaxnet.simulation.simulate import Run
 
 _MOST_SHOWN = 512  # neurons; a screen can't show more
-_MARKS: dict[str, dict[str, Any]] = {
-    "stable": {"marker": "o", "color": colour(0)},
-    "marginal": {"marker": "s", "color": colour(2)},
-    "unstable": {"marker": "o", "color": colour(1), "markerfacecolor": "white"},
-}
 
 
 def bump(run: "Run", positions: Any = None, ax: Axes | None = None, *, trial: int = 0) -> Axes:
@@ -55,19 +49,22 @@ def animate_bump(
 def flow(manifold: "Manifold", ax: Axes | None = None) -> Axes:
     """The flow along a ring or line with its stable and unstable points, or arrows on a torus."""
     coordinates, speeds = np.asarray(manifold.coordinates), np.asarray(manifold.flow)
+    is_angle = set(manifold.periods) == {2 * np.pi}
     if manifold.axes == 2:
-        ax = labelled_axes(ax, "first angle (rad)", "second angle (rad)")
+        name = "angle (rad)" if is_angle else "coordinate"
+        ax = labelled_axes(ax, f"first {name}", f"second {name}")
         if np.abs(speeds).max() > manifold.floor:
             ax.quiver(*coordinates.T, *speeds.T, color=THEORY, angles="xy")
-        ax.set(xlim=(-np.pi, np.pi), ylim=(-np.pi, np.pi), aspect="equal")
+        ax.update_datalim(coordinates)
+        ax.autoscale_view()
         return ax
-    unit = " (rad)" if manifold.closed else ""
+    unit = " (rad)" if is_angle else ""
     ax = labelled_axes(ax, f"coordinate{unit}", "flow (per unit time)")
     ax.axhspan(-float(manifold.floor), float(manifold.floor), color="0.85", label="rounding")
     ax.plot(coordinates, speeds, color=THEORY)
     for name, points in (("stable", manifold.stable), ("unstable", manifold.unstable)):
         if points is not None and len(points):
-            ax.plot(points, np.zeros(len(points)), linestyle="", label=name, **_MARKS[name])
+            ax.plot(points, np.zeros(len(points)), linestyle="", label=name, **MARKS[name])
     ax.legend(frameon=False)
     return ax
 
@@ -88,23 +85,6 @@ def comparison(both: "Comparison", ax: Axes | None = None) -> Axes:
         ax.plot(across, predicted, "_", markersize=12, color=THEORY, label="predicted")
     measured_points(ax, across, measured, error, color=colour(0), label="simulation")
     ax.legend(frameon=False)
-    return ax
-
-
-def fixed_points(points: "FixedPoints", ax: Axes | None = None) -> Axes:
-    """The points, marked by their stability, in the plane that spreads them most."""
-    import jax
-
-    if not (count := len(points.stability)):
-        raise InputError("There are no fixed points to draw.")
-    states = np.hstack([np.reshape(part, (count, -1)) for part in jax.tree.leaves(points.states)])
-    scores, sizes, _ = np.linalg.svd(states - states.mean(axis=0), full_matrices=False)
-    x, y = np.pad(scores * sizes, ((0, 0), (0, 1)))[:, :2].T
-    ax = labelled_axes(ax, "first principal component", "second principal component")
-    for name, style in _MARKS.items():
-        if (chosen := points.stability == name).any():
-            ax.plot(x[chosen], y[chosen], linestyle="", label=name, **style)
-    ax.legend()
     return ax
 
 

@@ -11,7 +11,7 @@ from jaxnet.plot._style import THEORY, colour, labelled_axes
 from jaxnet.theory._ei_memory import EIFixedPoints, EIMeanField
 
 
-def phase_plane(
+def mean_field_plane(
     field: EIMeanField,
     rates: ArrayLike | None = None,
     overlaps: ArrayLike | None = None,
@@ -46,7 +46,7 @@ def phase_plane(
     return ax
 
 
-def bifurcation(field: EIMeanField, strongest: float = 15.0, ax: Axes | None = None) -> Axes:
+def mean_field_diagram(field: EIMeanField, strongest: float = 15.0, ax: Axes | None = None) -> Axes:
     """The overlap of every fixed point of `field`, as the memory's strength rises from zero."""
     ax = labelled_axes(ax, r"memory strength $\beta$", "overlap m")
     background, memory = field.branches(strongest)

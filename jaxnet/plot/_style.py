@@ -14,6 +14,13 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
+MARKS: dict[str, dict[str, Any]] = {
+    "stable": {"marker": "o", "color": colour(0)},
+    "marginal": {"marker": "s", "color": colour(2)},
+    "unstable": {"marker": "o", "color": colour(1), "markerfacecolor": "white"},
+}
+
+
 def labelled_axes(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
     """The given axes, or those of a new figure, with their labels set."""
     if ax is None:

@@ -81,7 +81,8 @@ def integrate_fixed(
     `chunks` serves derivatives in both modes, but needs a schedule known before compiling.
     Without it, `reversible` chooses reverse mode over forward mode.
     """
-    system = dataclasses.replace(system, inputs=by_stretch(system.inputs, schedule.ranks))
+    if not (is_discrete := system.net.is_discrete):
+        system = dataclasses.replace(system, inputs=by_stretch(system.inputs, schedule.ranks))
 
     def random_force(clock: Clock, states: PyTree, draw: int) -> PyTree:
         if schedule.idle_steps is None:
@@ -97,7 +98,17 @@ def integrate_fixed(
         force = system.noise and functools.partial(random_force, clock, states)
         return take_step(solver, field, states, clock.dt, force)
 
+    def iterate(states: PyTree, clock: Clock) -> PyTree:
+        time = jnp.round(clock.time)
+        following = system.next_states(time, states)
+        if system.noise is None:
+            return following
+        return jax.tree.map(jnp.add, following, random_force(clock._replace(held=time), states, 0))
+
     def too_coarse(states: PyTree, clock: Clock) -> Array:
+        if is_discrete:
+            return _none_of(states)
+
         def frozen(_: Array, states: PyTree) -> PyTree:
             return system.field(clock.time, clock.held, states)
 
@@ -106,7 +117,7 @@ def integrate_fixed(
 
     clock = schedule.clock_at(schedule.total)
     functions = (
-        trace(step, initial, clock),
+        trace(iterate if is_discrete else step, initial, clock),
         trace(too_coarse, initial, clock),
         trace(system.record, initial),
     )

@@ -101,7 +101,7 @@ def simulate(
     It works under `jit`, `vmap`, `grad` and `jvp`.
 
     Args:
-        net: A `RateNetwork`, or any module with `vector_field(state, input)` for one trial.
+        net: A `RateNetwork`, a `Discrete` map, or any module with `vector_field(state, input)`.
         initial: (..., N), or a pytree of such arrays.
         duration: How long to run, in the units of `net.tau`.
         inputs: A constant array (..., N), a `Pulse`, `Sampled` or `Velocity`, a function of time,
@@ -129,6 +129,8 @@ def simulate(
     if network.is_vectorised:
         net = with_cheapest_circulants(net)
     duration = checked_scalar("duration", duration)
+    if is_discrete := network.is_discrete:
+        duration, times, dt = _whole_steps(duration, times, dt, solver, tolerance)
     times = _as_times(times, duration)
     inputs = as_inputs(inputs)
     noise, key = (None, None) if noise is None else (as_noise(noise), as_key(key, "`noise`"))
@@ -151,10 +153,10 @@ def simulate(
         schedule = plan_steps(
             duration,
             dt,
-            edges_of(inputs),
+            [] if is_discrete else edges_of(inputs),
             times,
-            land_on_saves=noise is not None,
-            remainders=remainders_of(inputs),
+            land_on_saves=noise is not None or is_discrete,
+            remainders=() if is_discrete else remainders_of(inputs),
         )
         chunks = plan_chunks(schedule) if adjoint and is_concrete(schedule) else None
         reversible = adjoint is not None and not isinstance(adjoint, diffrax.ForwardMode)
@@ -195,6 +197,23 @@ def _one_at_a_time(integrate: Callable[..., Any], system: System, initial: PyTre
         return jax.tree.map(lambda part: part[0], outputs)
 
     return jax.lax.map(alone, jnp.arange(math.prod(system.batch)))
+
+
+def _whole_steps(duration: Any, times: Any, *options: Any) -> tuple[Any, Any, float]:
+    """The duration, the times and the step of a map."""
+    if any(option is not None for option in options):
+        raise InputError("A map is iterated exactly: leave out `dt`, `solver` and `tolerance`.")
+    end = readable(duration)
+    if times is None:
+        count = min(101, int(end) + 1) if is_concrete(end) else 101
+        times = (np.linspace(0, 1, count) * end).round()
+    given = readable(checked_floats("times", times))
+    message = "A map's time counts its steps, so `duration` and `times` must be whole, up to 2^22"
+    return (
+        refuse_if(duration, (given % 1 != 0).any() | (end % 1 != 0) | (end > 2**22), message),
+        times,
+        1.0,
+    )
 
 
 def _check_options(adaptive: bool, tolerance: Any, adjoint: Any, fused: bool) -> None:

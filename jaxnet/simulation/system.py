@@ -75,6 +75,14 @@ class System:
             return self._checked_field(states, self._input(time, held))
         return self._each_trial(self._checked_field, time, held, states)
 
+    def next_states(self, time: Array, states: PyTree) -> PyTree:
+        """One step of a map."""
+        with accurate_products():
+            following = self._each_trial(
+                lambda state, drive: self.net.next_state(state, drive.current), time, time, states
+            )
+        return jax.tree.map(lambda part, like: jnp.asarray(part, like.dtype), following, states)
+
     def random_force(self, clock: Clock, states: PyTree, draw: int) -> PyTree:
         """One of the independent draws of a step's noise, as an addition to d(state)/dt."""
         noise, key = self.noise, self.key

@@ -28,7 +28,12 @@ _IMAGE_SIZE = 500
 
 @few_threads
 def analyze(
-    net: Any, state: Any = None, *, labels: Sequence[str] | None = None, progress: bool = False
+    net: Any,
+    state: Any = None,
+    *,
+    input: Any = None,
+    labels: Sequence[str] | None = None,
+    progress: bool = False,
 ) -> xr.Dataset:
     """Dale's law, modes, transient gain and pseudospectra of a network, linearised at `state`.
 
@@ -45,7 +50,7 @@ def analyze(
     >>> data.stability, round(float(data["peak_gain"]), 3)
     ('stable', 2.643)
     """
-    system = linearize(net, state)
+    system = linearize(net, state, input)
     parts = [_modes, _gain] if system.large else [_modes, _gain, _pseudospectra]
     data = xr.Dataset(coords={"neuron": np.arange(system.size)})
     if is_weights(weights := weights_of(net)):

@@ -10,6 +10,7 @@ from jaxnet.core.checks import as_number
 from jaxnet.core.limits import require_memory
 from jaxnet.networks.ring_variants import multi_ring, single_map
 from jaxnet.networks.rings import ring
+from jaxnet.studies.own_network import tuning_summary
 from jaxnet.sweeps.datasets import with_provenance
 from jaxnet.tuning.tune_drift import Tuning, tune_drift
 
@@ -37,11 +38,10 @@ def tune_noisy_ring(
         "velocity_after": (("map", "angle"), tuned.velocity_after, units),
         "theory_velocity": ("theory_angle", np.asarray(predicted), units),
     }
-    names = ("before", "after", "reduction", "position_error", "amplitude", "eigenvalue", "method")
     data = xr.Dataset(
         velocities,
         {"angle": tuned.coordinates[0], "theory_angle": angles},
-        {name: getattr(tuned, name) for name in names} | {"target_gap": float(targets[0].gap)},
+        tuning_summary(tuned) | {"target_gap": float(targets[0].gap)},
     )
     settings = {"size": size, "noise": noise, "maps": maps, "train": train, "steps": steps}
     return tuned, with_provenance(data, seed=seed, **settings)

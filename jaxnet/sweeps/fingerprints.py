@@ -21,6 +21,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxnet.core.added_fields import is_left_out
+
 PLAIN_VALUE = types.NoneType | numbers.Number | str | bytes | PurePath | range
 _HOMES = sysconfig.get_path("stdlib"), Path(__file__).parents[1]
 
@@ -102,7 +104,8 @@ def instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
 
 def _attributes(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        names = (field.name for field in dataclasses.fields(value))
+        return {name: getattr(value, name) for name in names if not is_left_out(value, name)}
     if hasattr(value, "tocoo"):
         matrix = value.tocoo()
         return {"shape": matrix.shape, "places": matrix.coords, "values": matrix.data}

@@ -14,6 +14,8 @@ from jaxnet.analysis.field import flat_field, rate_near
 from jaxnet.analysis.manifolds.manifold import Manifold
 from jaxnet.core.checks import as_count, as_floats, as_key, as_number
 from jaxnet.core.errors import InputError
+from jaxnet.core.functions import as_module
+from jaxnet.networks.base import Network, as_network
 from jaxnet.simulation.simulate import simulate
 from jaxnet.tuning.targets import (
     as_manifolds,
@@ -67,34 +69,83 @@ class TrajectoryLoss(eqx.Module):
         observe: Callable[[PyTree], PyTree] | None = None,
         dt: float | None = None,
     ) -> None:
-        times = np.asarray(as_floats("times", times))
-        if times.ndim != 1 or not times.size or times[-1] <= 0:
-            raise InputError("`times` must have shape (T,), and end after time zero.")
         self.initial, self.inputs, self.observe = initial, inputs, observe
         self.recorded = _each_array(_as_recording, recorded)
         self.neurons = None if neurons is None else _as_indices(neurons, initial)
-        self.times, self.dt = tuple(times.tolist()), None if dt is None else as_number("dt", dt)
+        self.times, self.dt = _as_times(times), None if dt is None else as_number("dt", dt)
 
     def __call__(self, model: Any, key: PRNGKeyArray | None = None) -> Array:
         times, observe = np.array(self.times), self._observed
         run = simulate(
             model, self.initial, times[-1], self.inputs, times=times, observe=observe, dt=self.dt
         )
-        wanted, given = (jax.tree.map(jnp.shape, tree) for tree in (run.states, self.recorded))
-        if wanted != given:
-            raise InputError(
-                f"`recorded` must have the simulation's shape, {wanted}, not {given}. If only "
-                "part of the state was recorded, say which with `neurons` or `observe`."
-            )
-        pairs = list(zip(*map(jax.tree.leaves, (run.states, self.recorded)), strict=True))
-        squares = sum(jnp.square(jnp.where(jnp.isnan(b), 0, a - b)).sum() for a, b in pairs)
-        return jnp.divide(squares, sum((~jnp.isnan(b)).sum(dtype=float) for _, b in pairs))
+        advice = "If only part of the state was recorded, say which with `neurons` or `observe`."
+        return _mean_square("`recorded`", run.states, self.recorded, advice)
 
     def _observed(self, state: PyTree) -> PyTree:
         seen = state if self.observe is None else self.observe(state)
         if (neurons := self.neurons) is None:
             return seen
         return jax.tree.map(lambda part: jnp.take(part, neurons, axis=-1), seen)
+
+
+class TaskLoss(eqx.Module):
+    """The mean squared error of a network's `output` on a task, with fresh trials at each step.
+
+    Args:
+        task: Maps a random key to a batch of trials: `(initial, inputs, targets)`. The first two
+            are as in `simulate`. The targets are (..., T, M), and NaN where any output will do.
+        times: (T,), when the output is read.
+        output: Maps the model and one state to what is compared; by default `model.output(state)`.
+        options: For `simulate`, such as `dt`, `solver` and `noise`.
+
+    >>> def copy(key):  # the output should be the input
+    ...     inputs = jax.random.normal(key, (8, 1))
+    ...     return jnp.zeros(1), inputs, inputs[:, None]
+    >>> net = jn.RateNetwork([[0.0]], jax.nn.identity, readout=[[0.2]])
+    >>> loss = jn.TaskLoss(copy, [20.0], dt=0.5)
+    >>> fitted = jn.fit(net, loss, lambda net: net.readout, progress=False)
+    >>> round(fitted.model.readout.item(), 2)
+    1.0
+    """
+
+    task: Callable[[PRNGKeyArray], tuple[PyTree, Any, PyTree]]
+    output: Callable[[Any, PyTree], PyTree] | None
+    noise: Any
+    # Steps are planned before compiling, so these must stay known under `jit`.
+    times: tuple[float, ...] = eqx.field(static=True)
+    options: tuple[tuple[str, Any], ...] = eqx.field(static=True)
+
+    def __init__(
+        self,
+        task: Callable[[PRNGKeyArray], tuple[PyTree, Any, PyTree]],
+        times: Any,
+        *,
+        output: Callable[[Any, PyTree], PyTree] | None = None,
+        **options: Any,
+    ) -> None:
+        if not callable(task):
+            raise InputError(f"`task` must be a function of a random key, not {task!r:.60}.")
+        self.task, self.output, self.times = (
+            as_module(task),
+            output and as_module(output),
+            _as_times(times),
+        )
+        self.noise, self.options = options.pop("noise", None), tuple(options.items())
+
+    def __call__(self, model: Network, key: PRNGKeyArray) -> Array:
+        trials_key, noise_key = jax.random.split(as_key(key, "`TaskLoss`"))
+        if not isinstance(trials := self.task(trials_key), tuple) or len(trials) != 3:
+            raise InputError("`task` must return three things: (initial, inputs, targets).")
+
+        def observe(state: PyTree) -> PyTree:
+            return self.output(model, state) if self.output else as_network(model).output(state)
+
+        (initial, inputs, targets), times = trials, np.array(self.times)
+        given = inputs, self.noise, noise_key, times, observe
+        run = simulate(model, initial, times[-1], *given, **dict(self.options))
+        advice = "Give the network a `readout`, or the loss an `output`."
+        return _mean_square("The targets", run.states, targets, advice)
 
 
 class FixedPointLoss(eqx.Module):
@@ -173,16 +224,34 @@ class ManifoldLoss(eqx.Module):
         if maps > 1:
             rival = (own + 1 + draws[1] % (maps - 1)) % maps, draws[2] % trials
             starts = jax.tree.map(lambda part: part + _PULL * (part[rival] - part), held)
-        end, euler = self.duration, diffrax.Euler()
-        run = simulate(model, starts, end, times=[end / 2], dt=self.dt, solver=euler, throw=False)
+        end, steps = self.duration, {"dt": self.dt, "solver": diffrax.Euler()}
+        steps = {} if as_network(model).is_discrete else steps
+        run = simulate(model, starts, end, times=[end / 2], throw=False, **steps)
         final = joined(run.final)
         strayed, moved = final - joined(held), final - joined(run.states)[..., 0, :]
         error = jnp.mean(strayed**2 + self.stillness * moved**2) / self.variance
         return jnp.log(error + jnp.finfo(error.dtype).eps ** 2)
 
 
+def _mean_square(name: str, simulated: PyTree, wanted: PyTree, advice: str) -> Array:
+    """Of their difference, wherever `wanted` is not NaN."""
+    shape, given = (jax.tree.map(jnp.shape, tree) for tree in (simulated, wanted))
+    if shape != given:
+        raise InputError(f"{name} must have the simulation's shape, {shape}, not {given}. {advice}")
+    pairs = list(zip(*map(jax.tree.leaves, (simulated, wanted)), strict=True))
+    squares = sum(jnp.square(jnp.where(jnp.isnan(b), 0, a - b)).sum() for a, b in pairs)
+    return jnp.divide(squares, sum((~jnp.isnan(b)).sum(dtype=float) for _, b in pairs))
+
+
 def _each_array(function: Callable[[Any], Any], tree: PyTree) -> PyTree:
     return jax.tree.map(function, tree, is_leaf=lambda node: isinstance(node, list))
+
+
+def _as_times(times: Any) -> tuple[float, ...]:
+    times = np.asarray(as_floats("times", times))
+    if times.ndim != 1 or not times.size or times[-1] <= 0:
+        raise InputError("`times` must have shape (T,), and end after time zero.")
+    return tuple(times.tolist())
 
 
 def _as_recording(values: Any) -> Array:

@@ -16,6 +16,7 @@ from jaxtyping import PyTree
 from jaxnet.analysis.manifolds.manifold import Manifold
 from jaxnet.analysis.spectra import spectrum
 from jaxnet.core.precision import in_float64
+from jaxnet.networks.base import as_network
 from jaxnet.simulation.simulate import simulate
 from jaxnet.tuning.targets import joined, settling_time, spread, states_at, time_constant
 
@@ -60,6 +61,8 @@ class Retention:
         count = min(axes + 1, sum(part.shape[-1] for part in variables))
         with jax.enable_x64(True):
             values = np.asarray(spectrum(in_float64(self.net), self.settled, k=count))
+        if as_network(self.net).is_discrete:
+            values = np.log(values + 1e-300)
         transverse = np.take_along_axis(values, np.abs(values).argsort()[..., axes:], axis=-1)
         return float(np.real(transverse).max(initial=-np.inf))
 
@@ -129,7 +132,7 @@ def judge(net: Any, manifolds: list[Manifold], offset: float) -> Retention:
 
 def _within_ends(manifold: Manifold, coordinates: np.ndarray) -> np.ndarray:
     ends = np.asarray(manifold.coordinates)[[0, -1]]
-    return coordinates if manifold.closed else np.clip(coordinates, *ends)
+    return np.where(np.squeeze(manifold.periods), coordinates, np.clip(coordinates, *ends))
 
 
 def _rms(vectors: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from jaxnet.core.errors import InputError
 from jaxnet.core.precision import in_float64
 from jaxnet.core.progress import progress_bar
 from jaxnet.networks.base import as_network, matrix_in, weights_of
+from jaxnet.networks.driven import undriven
 from jaxnet.tuning import regression
 from jaxnet.tuning.cell_gains import Cells
 from jaxnet.tuning.constraints import Constraint, is_symmetric
@@ -112,7 +113,10 @@ class Search(NamedTuple):
         return map(Cells.network, self._fitted(cells, loss, Cells.trained, lambda _: rates))
 
     def _trained_choice(self, trainable: Callable[[Any], Any]) -> Iterator[Any]:
-        return self._fitted(self.net, self._stillness_loss(), trainable, default_rates)
+        def picked(net: Any) -> Any:
+            return trainable(undriven(net)[0])
+
+        return self._fitted(self.net, self._stillness_loss(), picked, default_rates)
 
     def _fitted(self, model: Any, loss: Loss, trainable: Any, rates: Any) -> Iterator[Any]:
         """The model trained at each of `_SLOWDOWNS` in turn, for as long as it is asked for."""

@@ -1,5 +1,6 @@
 """The states that a network is tuned to hold: one manifold, or one for each map."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,13 +33,14 @@ def spread(manifold: Manifold, count: int, offset: float | None = None) -> np.nd
     With an `offset`, a fraction of the spacing, they fall between those of any other call.
     """
     fractions = (np.arange(count) + (offset or 0)) / count
+    first, last = np.asarray(manifold.coordinates, float)[[0, -1]]
+    span = np.where(np.squeeze(manifold.periods), np.squeeze(manifold.periods), last - first)
     if manifold.axes == 2:
         golden = np.arange(count) * (np.sqrt(5) - 1) / 2 + (offset or 0)
-        return 2 * np.pi * np.stack([fractions, golden % 1], axis=-1)
-    first, last = np.asarray(manifold.coordinates, float)[[0, -1]]
-    if manifold.closed:
-        return first + 2 * np.pi * fractions
-    return np.linspace(first, last, count) if offset is None else first + (last - first) * fractions
+        return first + span * np.stack([fractions, golden % 1], axis=-1)
+    if offset is None and not manifold.closed:
+        return np.linspace(first, last, count)
+    return first + span * fractions
 
 
 def states_at(manifolds: list[Manifold], coordinates: Sequence[np.ndarray] | np.ndarray) -> PyTree:
@@ -60,4 +62,5 @@ def time_constant(net: Any) -> float:
 def settling_time(manifolds: list[Manifold]) -> float:
     """How long states take to fall onto the manifolds: from 10 to 50 time constants."""
     tau, gap = time_constant(manifolds[0].net), min(float(manifold.gap) for manifold in manifolds)
-    return float(np.clip(7 / gap, 10 * tau, 50 * tau))
+    time = float(np.clip(7 / gap, 10 * tau, 50 * tau))
+    return 2 * math.ceil(time / 2) if as_network(manifolds[0].net).is_discrete else time

@@ -14,6 +14,7 @@ from jaxnet.core.checks import as_count, check_choice, is_concrete
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.results import Result
 from jaxnet.networks.base import Network, as_network, weights_of
+from jaxnet.networks.driven import driven, undriven
 from jaxnet.tuning.cell_gains import rate_network_in
 from jaxnet.tuning.constraints import Constraint, as_constraints
 from jaxnet.tuning.retention import Retention, judge
@@ -100,6 +101,8 @@ def tune_drift(
     if own is not None and (size := manifolds[0]._chart.field.size) != ravel_pytree(own)[0].size:
         raise InputError(f"`target` has {size} neurons, but `net` has {ravel_pytree(own)[0].size}.")
 
+    net = driven(net, undriven(manifolds[0].net)[1])  # as the target was
+
     before = judge(net, manifolds, _HELD_OUT)
     if not constraints and before.is_still():
         method, after, fault = "none", before, ""
@@ -115,7 +118,7 @@ def tune_drift(
     shape = before.coordinates.shape[0 if isinstance(target, list | tuple) else 1 :]
     drift = np.nan if fault else after.drift
     return Tuning(
-        model=after.net,
+        model=undriven(after.net)[0],
         before=before.drift,
         after=drift,
         reduction=1.0 if after is before else float(np.divide(before.drift, drift)),

@@ -46,7 +46,9 @@ class _Sample(NamedTuple):
 
 
 @few_threads
-def transient_gain(net: Any, state: Any = None, *, duration: float | None = None) -> TransientGain:
+def transient_gain(
+    net: Any, state: Any = None, *, input: Any = None, duration: float | None = None
+) -> TransientGain:
     """The peak over time of `|exp(A t)|`, and the state that is amplified most.
 
     `A` is `(W - I) / tau`, or the Jacobian at `state`. No dense matrix is built above 2,000
@@ -56,7 +58,7 @@ def transient_gain(net: Any, state: Any = None, *, duration: float | None = None
     >>> round(gain.peak, 4), round(gain.time, 4)
     (2.9898, 0.9682)
     """
-    system = linearize(net, state)
+    system = linearize(net, state, input)
     end = np.inf if duration is None else as_number("duration", duration)
     if system.amplifies and duration is None:
         system.require_stable("peak gain", "Pass `duration=` for the peak up to that time.")

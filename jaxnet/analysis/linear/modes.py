@@ -15,6 +15,7 @@ from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon
 from jaxnet.core.results import Result
 from jaxnet.networks.base import Network, as_network
+from jaxnet.networks.driven import driven
 from jaxnet.networks.states import as_states
 from jaxnet.simulation.noise import as_noise
 
@@ -76,7 +77,7 @@ class SchurForm(Result):
 
 
 @few_threads
-def modes(net: Any, state: Any = None, *, k: int | None = None) -> Modes:
+def modes(net: Any, state: Any = None, *, input: Any = None, k: int | None = None) -> Modes:
     """The modes of `A = (W - I) / tau`, or of the Jacobian at `state`: all, or the `k` slowest.
 
     With `k`, no dense matrix is built above 2,000 neurons.
@@ -84,7 +85,7 @@ def modes(net: Any, state: Any = None, *, k: int | None = None) -> Modes:
     >>> jn.modes(jn.linear_network(jn.Diagonal([0.5, 0.9]), tau=2)).time_constants.round(3)
     array([20.,  4.])
     """
-    system = linearize(net, state)
+    system = linearize(net, state, input)
     count = system.size if k is None else min(as_count("k", k), system.size)
     right, values = _right_vectors(system, count), system.slowest(count)
     lifetimes, frequencies = system.time_constants(values), np.abs(values.imag)
@@ -92,20 +93,22 @@ def modes(net: Any, state: Any = None, *, k: int | None = None) -> Modes:
 
 
 @few_threads
-def schur_form(net: Any, state: Any = None) -> SchurForm:
+def schur_form(net: Any, state: Any = None, *, input: Any = None) -> SchurForm:
     """Any network as a feedforward one between orthonormal patterns. The form is not unique.
 
     >>> abs(jn.schur_form(jn.balanced_pair(4, 1.1)).feedforward).round(3).tolist()
     [[0.0, 8.4], [0.0, 0.0]]
     """
-    triangle, basis = linearize(net, state).schur
+    triangle, basis = linearize(net, state, input).schur
     if not triangle.imag.any():
         triangle, basis = triangle.real, basis.real
     return SchurForm(triangle.diagonal().copy(), np.triu(triangle, 1), basis.T.copy())
 
 
 @few_threads
-def stationary_covariance(net: Any, state: Any = None, *, noise: Any) -> np.ndarray:
+def stationary_covariance(
+    net: Any, state: Any = None, *, input: Any = None, noise: Any
+) -> np.ndarray:
     """The (N, N) covariance `C` that noise maintains in a stable network.
 
         tau dr = (W - I) r dt + B dxi,      A C + C A^T + B B^T / tau^2 = 0
@@ -115,10 +118,10 @@ def stationary_covariance(net: Any, state: Any = None, *, noise: Any) -> np.ndar
     >>> jn.stationary_covariance(jn.balanced_pair(4, 1.1), noise=1).round(3).tolist()
     [[7.429, 5.179], [5.179, 3.929]]
     """
-    system = linearize(net, state)
+    system = linearize(net, state, input)
     triangle, basis = system.real_schur
     system.require_stable("stationary covariance")
-    sources = basis.T @ _noise_matrix(net, state, noise, system.size)
+    sources = basis.T @ _noise_matrix(driven(net, input), state, noise, system.size)
     solution = _sylvester(triangle, triangle, -(sources @ sources.T))
     covariance = basis @ solution @ basis.T
     return (covariance + covariance.T) / 2

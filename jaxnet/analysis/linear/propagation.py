@@ -54,8 +54,9 @@ def propagate(
         input, velocity = input_at(by_stretch(inputs, cut.ranks), stretch, stretch, net)
         if velocity is not None:
             raise InputError("A `Velocity` changes the weights, so use `simulate` for it.")
+        drive = (net.currents(input) + net.bias) / net.tau
         try:
-            return jnp.broadcast_arrays((input + net.bias) / net.tau, initial)[0]
+            return jnp.broadcast_arrays(drive, initial)[0]
         except (TypeError, ValueError):
             raise InputError(
                 f"An input {input.shape} doesn't fit states {initial.shape}."

@@ -33,14 +33,14 @@ class Pseudospectrum(Result):
 
 @few_threads
 def pseudospectrum(
-    net: Any, state: Any = None, *, real: Any = None, imag: Any = None
+    net: Any, state: Any = None, *, input: Any = None, real: Any = None, imag: Any = None
 ) -> Pseudospectrum:
     """The pseudospectra of `A`, on a grid that by default surrounds its eigenvalues and zero.
 
     >>> jn.pseudospectrum(jn.feedforward_chain(2, 8), real=[2], imag=[0]).distance.round(3)
     array([[1.]])
     """
-    system = linearize(net, state)
+    system = linearize(net, state, input)
     eigenvalues = system.eigenvalues
     left, right = min(eigenvalues.real.min(), 0), max(eigenvalues.real.max(), 0)
     margin = 0.3 * (max(right - left, eigenvalues.imag.max()) or 1)
@@ -56,7 +56,7 @@ def pseudospectrum(
 
 
 @few_threads
-def numerical_abscissa(net: Any, state: Any = None) -> float:
+def numerical_abscissa(net: Any, state: Any = None, *, input: Any = None) -> float:
     """The fastest rate at which any state's length can grow: the top eigenvalue of (A + A^T)/2.
 
     A stable network amplifies if, and only if, this is above zero.
@@ -64,27 +64,27 @@ def numerical_abscissa(net: Any, state: Any = None) -> float:
     >>> round(jn.numerical_abscissa(jn.feedforward_chain(2, 8)), 6)
     3.0
     """
-    return linearize(net, state).steepest_growth[0]
+    return linearize(net, state, input).steepest_growth[0]
 
 
 @few_threads
-def departure_from_normality(net: Any, state: Any = None) -> float:
+def departure_from_normality(net: Any, state: Any = None, *, input: Any = None) -> float:
     """Henrici's measure: the Frobenius norm of the feedforward part of `A`'s Schur form.
 
     >>> round(jn.departure_from_normality(jn.feedforward_chain(2, 8)), 6)
     8.0
     """
-    return float(np.linalg.norm(np.triu(linearize(net, state).schur[0], 1)))
+    return float(np.linalg.norm(np.triu(linearize(net, state, input).schur[0], 1)))
 
 
 @few_threads
-def kreiss_constant(net: Any, state: Any = None) -> float:
+def kreiss_constant(net: Any, state: Any = None, *, input: Any = None) -> float:
     """`K = max over Re z > 0 of Re z |(z I - A)^-1|`. The peak gain lies between K and e N K.
 
     >>> round(jn.kreiss_constant(jn.feedforward_chain(2, 8)), 6)
     2.125
     """
-    system = linearize(net, state)
+    system = linearize(net, state, input)
     if not system.amplifies:
         return 1.0
     system.require_stable("Kreiss constant")

@@ -87,7 +87,8 @@ def impulse_response(net: RateNetwork, pattern: ArrayLike, times: ArrayLike) -> 
     >>> print(np.round(jn.impulse_response(jn.feedforward_chain(2, 3), [1, 0], 1).tolist(), 3))
     [0.368 1.104]
     """
-    return exact_solution(net, _as_activity(net, "pattern", pattern) / net.tau, times, -net.bias)
+    kick = _as_currents(net, "pattern", pattern) / net.tau
+    return exact_solution(net.perturbed(bias=-net.bias), kick, times)
 
 
 def steady_state(net: RateNetwork, input: ArrayLike) -> Float[Array, "... N"]:
@@ -96,7 +97,7 @@ def steady_state(net: RateNetwork, input: ArrayLike) -> Float[Array, "... N"]:
     >>> jn.steady_state(jn.feedforward_chain(3, 2), [1, 0, 0]).tolist()
     [1.0, 2.0, 4.0]
     """
-    input = _as_activity(net, "input", input)
+    input = _as_currents(net, "input", input)
     if not _is_large(net):
         _require_room(net, 4, "The steady state")
     remedy = "`exact_solution` follows it over any finite time."
@@ -120,7 +121,7 @@ def frequency_response(
     """
     from jaxnet.analysis.linear.pseudospectra import solve_shifted  # imports SciPy's optimisers
 
-    pattern = _as_activity(net, "pattern", pattern)
+    pattern = _as_currents(net, "pattern", pattern)
     frequencies = as_entries("frequencies", frequencies, 1)
     _require_room(net, 8 + 8 * len(frequencies) * pattern.size / net.size**2, "The response")
     if is_concrete(net, pattern, frequencies):
@@ -150,6 +151,12 @@ def _as_activity(net: Any, name: str, value: ArrayLike) -> Array:
         )
     check_neurons(name, activity := as_floats(name, value), net.size)
     return activity
+
+
+def _as_currents(net: Any, name: str, value: ArrayLike) -> Array:
+    if as_network(net).is_linear and net.input_weights is not None:
+        value = net.currents(as_floats(name, value))
+    return _as_activity(net, name, value)
 
 
 def _require_room(net: RateNetwork, matrices: float, what: str) -> None:

@@ -20,10 +20,17 @@ from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import without_gradient
 from jaxnet.networks.base import Network, angles_of, as_network
 from jaxnet.networks.coordinates import Angles
+from jaxnet.networks.driven import driven
 from jaxnet.numerics.deflation import bordered, dual, pinned, slow_directions
 from jaxnet.numerics.gmres import solve
 from jaxnet.numerics.relaxation import equilibrium, relative_residual, relax
-from jaxnet.numerics.rotation import HIGHEST_HARMONIC, Lattice, grid_positions, turned, turning
+from jaxnet.numerics.rotation import (
+    HIGHEST_HARMONIC,
+    Lattice,
+    grid_positions,
+    rotated,
+    rotation_slopes,
+)
 from jaxnet.numerics.rows import Operator, combine, divide, dot, norm
 from jaxnet.weights.base import is_weights
 
@@ -33,7 +40,7 @@ NO_BUMP = (
 )
 
 
-def bump(net: Network, angle: ArrayLike, *, map: int = 0) -> PyTree:
+def bump(net: Network, angle: ArrayLike, *, input: Any = None, map: int = 0) -> PyTree:
     """The settled state whose decoded angle is `angle`; in voltage form, the voltages.
 
     Where bumps drift or travel, as on a perturbed ring, it is the state as it passes that angle.
@@ -41,6 +48,7 @@ def bump(net: Network, angle: ArrayLike, *, map: int = 0) -> PyTree:
     Args:
         net: A ring, a torus or several maps. Without `positions`, neurons are evenly spaced.
         angle: Radians, (...), or (..., 2) on a torus.
+        input: A constant input.
         map: Which map, in a network that stores several.
 
     Returns:
@@ -51,7 +59,7 @@ def bump(net: Network, angle: ArrayLike, *, map: int = 0) -> PyTree:
     >>> round(float(states.max()), 4), round(float(jn.decode_angle(states[1])), 4)
     (0.9754, 1.0)
     """
-    chart = bumps_of(net, map)
+    chart = bumps_of(driven(net, input), map)
     angles, batch = as_coordinates("angle", angle, chart.axes)
     require_memory(
         (8 if chart.grid else 80) * len(angles) * chart.field.size * angles.dtype.itemsize,
@@ -81,7 +89,9 @@ class Bumps(AbstractChart):
         still, grid, speeds = super().jacobian(points), self.grid, points.flow.T[..., None]
         if not grid:
             return still
-        return lambda rows: still(rows) - combine(speeds, turning(rows, grid, HIGHEST_HARMONIC))
+        return lambda rows: (
+            still(rows) - combine(speeds, rotation_slopes(rows, grid, HIGHEST_HARMONIC))
+        )
 
     def sloped(self, points: Points) -> Array:
         # At round angles neurons sit exactly on a kink, and rounding would pick their slopes.
@@ -133,9 +143,11 @@ class Bumps(AbstractChart):
 
         if grid:
             template, floor = self._template(cue, first, rate)
-            tangents = turned(turning(template, grid, HIGHEST_HARMONIC), angles - first, grid)
+            tangents = rotated(
+                rotation_slopes(template, grid, HIGHEST_HARMONIC), angles - first, grid
+            )
             # On a smooth ring this takes no step. A kink or a coarse lattice leaves some to settle.
-            states = turned(template, angles - first, grid)
+            states = rotated(template, angles - first, grid)
             states, error = hold(states, tangents, 16 * epsilon() + 2 * jnp.minimum(floor, 1e-4))
         else:
             start = cue, sines * (cosines > 0).all(axis=0)
@@ -149,7 +161,7 @@ class Bumps(AbstractChart):
 
         def flow(state: Array) -> Array:
             # A bump that travels is at rest in the frame that turns with it.
-            tangents = turning(state, self.grid, HIGHEST_HARMONIC)
+            tangents = rotation_slopes(state, self.grid, HIGHEST_HARMONIC)
             return pinned(field(state), state, tangents, dual(sines, tangents), rate)
 
         state = equilibrium(flow, cue, rate, 2 * epsilon())
@@ -189,7 +201,7 @@ class SymmetricBumps(Bumps):
     workspace: ClassVar[int] = AbstractChart.workspace
 
     def points(self, coordinates: Array) -> tuple[Points, None]:
-        states, tangents, left = (turned(v, coordinates, self.grid) for v in self.origin[:3])
+        states, tangents, left = (rotated(v, coordinates, self.grid) for v in self.origin[:3])
         flow = jnp.broadcast_to(self.origin.flow, coordinates.shape)
         return Points(states, tangents, left, flow), None
 

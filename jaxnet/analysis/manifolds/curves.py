@@ -1,203 +1,315 @@
-"""From a batch of starts to the one curve that they fall onto."""
+"""The curve that a batch of starts falls onto, by the string method.
 
-from typing import Any, NamedTuple
+A string of states is simulated for a moment, spaced evenly again, and so on. That needs no smooth
+gain, and no gap between time scales at every point. Whether the curve is slow is judged afterwards.
+"""
 
-import equinox as eqx
-import jax
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
 import numpy as np
-from jaxtyping import Array
-from scipy.interpolate import CubicSpline
-from scipy.spatial.distance import cdist
 
-from jaxnet.analysis.field import FlatField, rate_near, run_on, velocities
-from jaxnet.analysis.manifolds.charts import Curve, Points
-from jaxnet.analysis.manifolds.continuation import Trace, Tracer, correct, next_mode
-from jaxnet.analysis.manifolds.orbits import closed_orbit
-from jaxnet.core.chunks import in_chunks
-from jaxnet.core.errors import SolveError
+from jaxnet.analysis.field import FlatField
+from jaxnet.analysis.lyapunov import lyapunov
+from jaxnet.analysis.manifolds.charts import Axis, interpolated
+from jaxnet.analysis.manifolds.readouts import Readout, periods_of, read_out
+from jaxnet.analysis.manifolds.relaxing import Found, Relaxed, no_manifold, relax_starts
+from jaxnet.core.errors import InputError
 from jaxnet.core.precision import epsilon
-from jaxnet.networks.coordinates import AbstractCoordinates
+from jaxnet.numerics import polylines
 from jaxnet.numerics.interpolation import interpolate
-from jaxnet.numerics.rotation import even_angles, wrapped
-from jaxnet.simulation.simulate import simulate
+from jaxnet.numerics.polylines import arc_lengths, distances_to, points_at, radius_of, respaced
 
-Readout = AbstractCoordinates | None
+# Lengths are shares of the curve's radius.
+_ON_CURVE = 0.05  # a state this near is on it
+_TOUCHING = 0.02  # two parts of it that are this near are one, doubled
+_GROWTH = 0.08  # how far an open end is moved on in one round
+_LINKED = 0.4  # a new state belongs to the curve if steps this short lead to it
+_TOURED = 128  # states that a closed string is first drawn through
+_SEEDS = 3  # starts from which an open one is grown, if that fails
 
-_MOST_SEEDS = 12
-# Between a curve and its slowest mode, in radians. Beyond it the flow is too fast to call slow.
-_MOST_TILT = 0.02
 
-
-class Found(NamedTuple):
-    curve: Curve
-    gap: float
-    rate: float
-    is_slow: bool
+class _String(NamedTuple):
+    nodes: np.ndarray
+    closed: bool
+    is_cut_short: bool = False
 
 
 def find_curve(
-    field: FlatField, starts: np.ndarray, readout: Readout, nodes: int, max_slowness: float
+    field: FlatField, starts: np.ndarray, readout: Readout | None, max_slowness: float
 ) -> Found:
-    """Relax `starts`, for longer each time, until most of them lie on one curve."""
-    states, most, resting = starts, 0, 0
-    for stage in ("briefly", "faithfully", "at length"):
-        states = _relaxed(field, states, stage)
-        extent = max(_extent(states), 0.1 * _extent(starts)) or 1.0
-        reach = max(2.5 * extent, 1.5 * _extent(starts))
-        rate = np.asarray(rate_near(field, states))
-        tracer = Tracer(field, rate, states.mean(axis=0), extent, reach, max_slowness)
-        trace, held = _best_trace(tracer, states, shortest=0.1 * min(extent, _spread(starts)))
-        found, may_circle, most = None, stage == "faithfully", max(most, held)
-        if trace is not None and 2 * held >= len(states):
-            found, may_circle = _slow_curve(tracer, trace, readout, nodes)
-        speeds = np.linalg.norm(velocities(field, states), axis=1) / (rate * extent)
-        if may_circle and np.median(speeds) > 1e-4:
-            found = _orbit(tracer, states, speeds, readout, nodes) or found
-        if found is not None:
+    """The slow curve or closed orbit that holds at least half of the starts."""
+    for relaxed in relax_starts(field, starts, 1):
+        search = _Search(relaxed, readout, max_slowness)
+        if found := search.run():
             return found
-        resting = resting if stage == "at length" else np.sum(speeds < 1e-4)
-        if np.all(speeds < 100 * epsilon()):
-            break
-    raise SolveError(
-        f"There is no slow manifold: of {len(states)} starts, {resting} came to rest, "
-        f"{len(states) - resting} kept moving, and at most {most} lay on one slow curve. "
-        "`fixed_points` lists point attractors, and a larger `max_slowness` admits a rougher curve."
-    )
+    raise no_manifold(len(starts), relaxed, search.finding)  # pyright: ignore[reportPossiblyUnboundVariable]
 
 
-def _relaxed(field: FlatField, states: np.ndarray, stage: str) -> np.ndarray:
-    # Relaxation is cheap, but it damps a weak oscillation, so one stage is a true simulation.
-    if stage == "faithfully":
-        duration = 1000 / float(rate_near(field, states))
-        run = simulate(field.net, field.unpack(states), duration, times=[duration], throw=False)
-        states = np.where(np.asarray(run.ok)[:, None], field.pack(run.final), np.nan)
-    else:
-        states = in_chunks(
-            run_on, field, states, steps=np.array(60 if stage == "briefly" else 3000)
-        )
-    if not np.abs(states).max() < 1e15:
-        raise SolveError("There is no slow manifold: the network blows up from these starts.")
-    return states
+class _Search:
+    def __init__(self, relaxed: Relaxed, readout: Readout | None, max_slowness: float) -> None:
+        self.relaxer, self.states, self.directions, _ = relaxed
+        self.readout, self.max_slowness = readout, max_slowness
+        self.finding = "They lie on no one curve."
+        # Kinks need many nodes, and small networks, which have the sharpest, can afford them.
+        size = self.states.shape[1]
+        self.count = 512 if size <= 128 else 256 if size <= 1024 else 128
 
-
-def _spread(states: np.ndarray) -> float:
-    return 2 * float(np.linalg.norm(states - states.mean(axis=0), axis=1).max())
-
-
-def _extent(states: np.ndarray) -> float:
-    return max(_spread(states), float(np.linalg.norm(states, axis=1).max()))
-
-
-def _held(curve: np.ndarray, states: np.ndarray, reach: float) -> np.ndarray:
-    return cdist(states, curve).min(axis=1) < reach
-
-
-def _best_trace(tracer: Tracer, states: np.ndarray, shortest: float) -> tuple[Trace | None, int]:
-    """The curve that holds most of `states`, and how many. A gap at one state proves nothing."""
-    best, most, untried = None, 0, np.ones(len(states), bool)
-    order = np.random.default_rng(0).permutation(len(states))
-    for _ in range(_MOST_SEEDS):
-        if 2 * most >= len(states) or not untried.any():
-            break
-        seed = states[order[untried[order]][:1]]
-        trace = tracer.trace(seed)
-        untried &= ~_held(seed, states, 0.1 * tracer.longest_step)
-        if trace is not None and len(trace.states) > 4 and trace.length > shortest:
-            held = _held(trace.states, states, 0.7 * tracer.longest_step)
-            untried &= ~held
-            best, most = (trace, int(held.sum())) if held.sum() > most else (best, most)
-    return best, most
-
-
-def _slow_curve(
-    tracer: Tracer, trace: Trace, readout: Readout, nodes: int
-) -> tuple[Found | None, bool]:
-    """The traced curve at even nodes, and whether its flow may be part of a faster orbit."""
-    field, rate = tracer.field, tracer.rate
-    coordinates, guesses, headings, readout = _resampled(field, trace, readout, nodes)
-    gauges = headings
-    if readout is not None:
-        guesses, gauges = jax.device_get(_levelled(field, readout, coordinates, guesses, headings))
-    # For a small network, using the tracer's compiled code again beats compiling for a batch.
-    like = guesses[:1] if field.size <= 512 else None
-    options = {"like": like, "rate": rate}
-    tolerance = np.asarray(0.1 * epsilon() ** 0.5, guesses.dtype)
-    exact = in_chunks(
-        correct, field, guesses, headings, gauges, guesses, tolerance=tolerance, **options
-    )
-    if not np.linalg.norm(exact.states - guesses, axis=1).max() < tracer.longest_step:
-        return None, True
-    gap = -in_chunks(next_mode, field, exact.states, exact.right, **options).value.real.max()
-    curve = _curve(field, coordinates, exact.states, exact.left, readout, trace.closed)
-
-    tangents, flow = np.asarray(curve.nodes.tangents[0]), np.asarray(curve.nodes.flow)
-    aligned = np.sum(tangents * exact.right, axis=1) / np.linalg.norm(tangents, axis=1)
-    is_one_way = abs(np.sign(flow).sum()) == nodes
-    may_circle = is_one_way and (not trace.closed or aligned.min() < np.cos(_MOST_TILT))
-    return Found(curve, gap, float(rate), is_slow=True), bool(may_circle)
-
-
-def _orbit(
-    tracer: Tracer, states: np.ndarray, speeds: np.ndarray, readout: Readout, nodes: int
-) -> Found | None:
-    # The caller has seen that most states are moving, so a typical one is followed.
-    orbit = closed_orbit(tracer.field, states[np.argsort(speeds)[len(speeds) // 2]], tracer.extent)
-    if orbit is None:
+    def run(self) -> Found | None:
+        for string in self._strings():
+            if found := string and self._judged(string):
+                return found
         return None
-    trace = Trace(orbit.states, True)
-    coordinates, states, headings, readout = _resampled(tracer.field, trace, readout, nodes)
-    curve = _curve(tracer.field, coordinates, states, headings, readout, closed=True)
-    return Found(curve, orbit.gap, float(tracer.rate), is_slow=False)
 
+    def _strings(self) -> Iterator[_String | None]:
+        """First a loop through all the states, and then strings that grow from single ones."""
+        loop = self._loop(self._cloud())
+        yield self._grown(loop.nodes) if loop and not loop.closed else loop
+        untried = np.ones(len(self.states), bool)
+        for _ in range(_SEEDS):
+            if untried.any():
+                seed = np.flatnonzero(untried)[untried.sum() // 2]
+                step = _GROWTH * self.relaxer.extent * self.directions[seed]
+                yield (string := self._grown(self.states[seed] + np.stack([-step, step]) / 2))
+                nodes = string.nodes if string else self.states[[seed, seed]]
+                untried &= distances_to(nodes, False, self.states) > _GROWTH * self.relaxer.extent
 
-@eqx.filter_jit
-def _levelled(
-    field: FlatField, readout: AbstractCoordinates, coordinates: Any, states: Any, tangents: Any
-) -> tuple[Array, Array]:
-    """`states` slid to where they decode to `coordinates`, and the gauges that keep them there."""
-    misses = coordinates[:, None] - readout.decode(field.activity(states))
-    states += (wrapped(misses) if readout.closed else misses) * tangents
-    return states, field.lift(readout.gauges(field.activity(states)))[0]
+    def _cloud(self) -> np.ndarray:
+        """The states, and many more on the same curve: a few dozen are too few to put in order."""
+        relaxer, random, cloud = self.relaxer, np.random.default_rng(0), self.states
+        for _ in range(3):
+            known = polylines.farthest_points(cloud, _TOURED, 1e-3 * relaxer.extent)
+            # Mixtures of two states fall between them or, with a share above one, beyond them.
+            first, second = known[random.integers(len(known), size=(2, _TOURED))]
+            shares = random.uniform(0, 2, (_TOURED, 1)).astype(known.dtype)
+            mixtures = np.concatenate([first + shares * (second - first), known])
+            new = relaxer.advance(mixtures, relaxer.steps(8))
+            new = new[np.linalg.norm(new - known.mean(axis=0), axis=1) < 2 * relaxer.extent]
+            if len(new):
+                speeds = np.linalg.norm(relaxer.velocities(new), axis=1)
+                new = new[speeds <= 3 * np.quantile(speeds, 0.75) + self._fast(relaxer.extent) / 30]
+                cloud = polylines.joined_to(cloud, new, _LINKED * radius_of(cloud))
+        return cloud
 
+    def _loop(self, cloud: np.ndarray) -> _String | None:
+        """A closed string through `cloud`, relaxed. If that folds flat, a rough open one."""
+        states, loops = cloud, []
+        # A tour can pass a stretch three times. One that has the string's own nodes seldom does.
+        for _ in range(2):
+            chosen = polylines.farthest_points(states, _TOURED, 1e-3 * self.relaxer.extent)
+            if len(chosen) < 2 or not self._is_sizeable(chosen):
+                break
+            nodes = respaced(polylines.short_tour(chosen, closed=True), True, self.count)
+            nodes = self._settled(nodes, True, lambda x: respaced(x, True, self.count), 1e-4)
+            if not self._is_sizeable(nodes):
+                break
+            radius = radius_of(nodes)
+            doubled = polylines.doubled_points(nodes, True, _TOUCHING * radius).mean()
+            missed = np.mean(distances_to(nodes, True, chosen) > 2 * _ON_CURVE * radius)
+            loops.append((doubled + 5 * missed, doubled, nodes))
+            if loops[-1][0] < 0.03:
+                break
+            speeds = np.linalg.norm(self.relaxer.velocities(nodes), axis=1)
+            states = np.concatenate([cloud, nodes[speeds <= np.quantile(speeds, 0.8)]])
+        if not loops:
+            return None
+        _, doubled, nodes = min(loops, key=lambda loop: loop[0])
+        if doubled < 0.85:
+            return _String(nodes, True)
+        chosen = polylines.farthest_points(cloud, _TOURED, 1e-3 * self.relaxer.extent)
+        return _String(polylines.short_tour(chosen, closed=False), False)
 
-def _resampled(
-    field: FlatField, trace: Trace, readout: Readout, nodes: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Readout]:
-    """Even coordinates, the states and tangents there, and the readout if it can serve."""
-    states = np.concatenate([trace.states, trace.states[:1]]) if trace.closed else trace.states
-    along = np.r_[0, np.linalg.norm(np.diff(states, axis=0), axis=1).cumsum(dtype=float)]
-    along = along * (2 * np.pi / along[-1]) if trace.closed else along
-    if readout is not None and readout.closed == trace.closed:
-        read = np.asarray(readout.decode(field.activity(jax.device_put(states))), float)[:, 0]
-        read = np.unwrap(read) if trace.closed else read
-        steps = np.diff(read) * np.sign(read[-1] - read[0])
-        if steps.min() > 0 and (not trace.closed or steps.sum() < 3 * np.pi):
-            order = np.argsort(read)
-            along, states = read[order], states[order]
+    def _grown(self, nodes: np.ndarray) -> _String | None:
+        """An open string, lengthened until its ends meet, or the flow at each is fast."""
+        relaxer, centre = self.relaxer, self.states.mean(axis=0)
+        step, fast = _GROWTH * relaxer.extent / 2, self._fast(relaxer.extent / 2)
+        nodes, is_growing = respaced(nodes, False, self.count), np.ones(2, bool)
+        is_cut, history = np.zeros(2, bool), []
+        while is_growing.any():
+            targets = nodes[[0, -1]] + step * is_growing[:, None] * _outwards(nodes)
+            nodes = self._advanced(_reaching(nodes, targets), 3)
+            if not np.abs(nodes).max() < 1e15:
+                return None
+            nodes = _reaching(nodes, targets)
+            history.append(ends := nodes[[0, -1]])
+            if np.linalg.norm(ends[0] - ends[1]) < 3 * step < arc_lengths(nodes, False)[-1] / 4:
+                if (loop := self._loop(nodes)) and loop.closed:
+                    return loop
+                break
+            # An end may go on for ever, or stick at a corner that is too sharp to pass.
+            is_stuck = (len(history) > 6) & (np.linalg.norm(ends - history[-6:][0], axis=1) < step)
+            is_far = np.linalg.norm(ends - centre, axis=1) > 2.5 * relaxer.extent
+            is_cut |= is_growing & (is_stuck | is_far | (len(history) > 150))
+            is_growing &= ~is_cut & (np.linalg.norm(relaxer.velocities(ends), axis=1) < fast)
+        nodes = self._held(nodes)
+        slowness = self.relaxer.points(nodes, np.gradient(nodes, axis=0)[None])[2]
+        if len(slow := np.flatnonzero(slowness < self.max_slowness)) < 8:
+            return None
+        is_cut_short = np.any(is_cut & (np.abs(slow[[0, -1]] - [0, self.count - 1]) < 4))
+        nodes = respaced(nodes[slow[0] : slow[-1] + 1], False, self.count)
+        return _String(self._held(nodes), False, bool(is_cut_short))
+
+    def _held(self, nodes: np.ndarray) -> np.ndarray:
+        ends = nodes[[0, -1]]
+        return self._settled(nodes, False, lambda nodes: _reaching(nodes, ends), 1e-4)
+
+    def _settled(
+        self, nodes: np.ndarray, closed: bool, space: Callable[..., np.ndarray], tolerance: float
+    ) -> np.ndarray:
+        """Rounds of simulating and spacing, until the flow across the string stops falling."""
+        self.relaxer, before = self.relaxer.rated_at(nodes), np.inf
+        for _ in range(15):
+            for _ in range(3):
+                nodes = self._advanced(nodes, 1)
+                if not self._is_sizeable(nodes):
+                    return nodes
+                nodes = space(nodes)
+            chords = np.roll(nodes, -1, axis=0) - np.roll(nodes, 1, axis=0)
+            chords /= np.linalg.norm(chords, axis=1, keepdims=True) + 1e-30
+            velocities = self.relaxer.velocities(nodes)
+            across = velocities - chords * np.sum(chords * velocities, axis=1, keepdims=True)
+            error = np.quantile(np.linalg.norm(across, axis=1), 0.98) / self._fast(radius_of(nodes))
+            if error < tolerance or 0.01 > error > 0.6 * before:
+                break
+            before = error
+        return nodes
+
+    def _advanced(self, nodes: np.ndarray, relaxations: float) -> np.ndarray:
+        return self.relaxer.advance(nodes, self.relaxer.steps(relaxations))
+
+    def _is_sizeable(self, nodes: np.ndarray) -> bool:
+        return bool(np.abs(nodes).max() < 1e15) and radius_of(nodes) > 0.01 * self.relaxer.extent
+
+    def _fast(self, radius: float) -> float:
+        """The speed at which a state crosses the curve nearly as soon as it falls onto it."""
+        return self.max_slowness * self.relaxer.gap * radius
+
+    def _judged(self, string: _String) -> Found | None:
+        """The string at even coordinates, if it is invariant, holds the starts, and is slow."""
+        nodes, closed, radius = string.nodes, string.closed, radius_of(string.nodes)
+        later = self._advanced(self.states, 3)
+        if not (held := np.mean(distances_to(nodes, closed, later) < _ON_CURVE * radius)) >= 0.5:
+            self.finding = f"Only {held:.0%} of them lie on one curve."
+            return None
+        speeds = np.linalg.norm(self.relaxer.velocities(nodes), axis=1)
+        slowness = float(np.median(speeds) / (self.relaxer.gap * radius))
+        coarse = self.relaxer
+        # A step's error grows with the speed, and a slow curve hardly feels it.
+        self.relaxer = coarse._replace(rate=max(coarse.rate, 30 * np.median(speeds) / radius))
+        axis, readout, space = self._spacing(string)
+        nodes = space(space(self._settled(space(nodes), closed, space, 10 * epsilon())))
+        later, self.relaxer = self._advanced(nodes, 10), coarse
+        strays = distances_to(nodes, closed, later) / radius
+        if not closed:  # those that have passed an end have left for good reason
+            strays *= np.all(
+                np.einsum("ken,en->ke", later[:, None] - nodes[[0, -1]], _outwards(nodes)) < 0,
+                axis=1,
+            )
+        if not np.quantile(strays, 0.9) < _TOUCHING:
+            self.finding = "The curve through them does not stay in place."
+            return None
+
+        axis = axis or _by_length(nodes, closed)
+        places = np.arange(self.count, dtype=float)
+        tangents = (
+            interpolate(nodes.astype(float), places, closed, slope=True, xp=np) / axis.spacing
+        )
+        points, gaps, local = coarse.points(nodes, tangents[None].astype(nodes.dtype))
+        doubled = polylines.doubled_points(nodes, closed, _TOUCHING * radius)
+        holds = (local < self.max_slowness) & ~doubled
+        # A ring of many shallow wells has steep slopes in its flow, but never gathers speed.
+        is_slow = holds.mean() > 0.5 or (holds.mean() > 0.1 and 6 * slowness < self.max_slowness)
+        is_orbit = closed and abs(np.sign(points.flow).sum()) == self.count
+        if is_slow := bool(is_slow and not (is_orbit and holds.mean() <= 0.5)):
+            gap = float(gaps[holds].min())
+        elif is_orbit:
+            state, period = coarse.field.unpack(nodes[0]), np.sum(axis.spacing / abs(points.flow))
+            gap = -float(lyapunov(coarse.field.net, state, 4 * period + 40 / coarse.gap, 2)[1])
+            if not gap * period > 0.01:
+                self.finding = "They circle, but on no orbit that attracts."
+                return None
         else:
-            readout = None
-    else:
-        readout = None
-    spline = CubicSpline(along, states, bc_type="periodic" if trace.closed else "not-a-knot")
-    coordinates = even_angles(nodes) if trace.closed else np.linspace(along[0], along[-1], nodes)
-    sampled, tangents = (spline(coordinates, order).astype(states.dtype) for order in (0, 1))
-    return coordinates, sampled, tangents, readout
+            self.finding = "The flow between them is nearly as fast as that onto their curve."
+            return None
+        chart = interpolated(coarse.field, points, holds, [axis], readout)
+        # Slow states off an open curve may be on the rest of it, past a stretch that is fast.
+        is_cut_short = string.is_cut_short or bool(not closed and held < 0.9)
+        measures = gap, coarse.rate, slowness, float(strays.max())
+        return Found(chart, *measures, doubled, is_cut_short, is_slow)
+
+    def _spacing(
+        self, string: _String
+    ) -> tuple[Axis | None, Readout | None, Callable[..., np.ndarray]]:
+        """The readout's axis, if it can serve, and a function that spaces nodes evenly along it."""
+        (nodes, closed, _), readout, field = string, self.readout, self.relaxer.field
+        ends = nodes[[0, -1]]
+
+        def by_length(nodes: np.ndarray) -> np.ndarray:
+            return respaced(nodes, True, self.count) if closed else _reaching(nodes, ends)
+
+        if readout is None:
+            return None, None, by_length
+        (period,), (low,) = periods_of(readout, field, nodes)
+
+        def read(nodes: np.ndarray) -> np.ndarray:
+            values = read_out(readout, field, nodes)[:, 0]
+            values = np.append(values, values[: int(closed)])
+            return np.unwrap(values, period=period) if period else values
+
+        values = read(nodes)
+        rise, path = values[-1] - values[0], np.abs(np.diff(values)).sum()
+        if abs(rise) < 0.6 * path or (closed and round(abs(rise) / (period or np.inf)) != 1):
+            if readout.function is None:
+                return None, None, by_length
+            wanted = "be an angle that goes once round it" if closed else "rise or fall along it"
+            raise InputError(f"The manifold is a curve, and its one coordinate must {wanted}.")
+        if closed:
+            axis = Axis(
+                low + period / (2 * self.count), period / self.count, self.count, True, period
+            )
+        else:
+            first = values.min() - period * np.floor((values.mean() - low) / (period or np.inf))
+            axis = Axis(first, np.ptp(values) / (self.count - 1), self.count, False, period)
+
+        def by_readout(nodes: np.ndarray) -> np.ndarray:
+            if (values := read(nodes))[-1] < values[0]:
+                nodes, values = nodes[::-1], read(nodes[::-1])
+            # Where the curve doubles back, the coordinate leaps the fold.
+            values, along = np.maximum.accumulate(values), arc_lengths(nodes, closed)
+            wanted = axis.coordinates
+            if closed:
+                return points_at(
+                    nodes, True, np.interp((wanted - values[0]) % period + values[0], values, along)
+                )
+            wanted = wanted + period * np.round(
+                (values.mean() - wanted.mean()) / (period or np.inf)
+            )
+            slopes = np.diff(along)[[0, -1]] / np.maximum(
+                np.diff(values)[[0, -1]], axis.spacing / 10
+            )
+            beyond = wanted - np.clip(wanted, values[0], values[-1])
+            return points_at(
+                nodes, False, np.interp(wanted, values, along) + beyond * slopes[1 * (beyond > 0)]
+            )
+
+        return axis, readout, by_readout
 
 
-def _curve(
-    field: FlatField,
-    coordinates: np.ndarray,
-    states: np.ndarray,
-    left: np.ndarray,
-    readout: Readout,
-    closed: bool,
-) -> Curve:
-    spacing, places = coordinates[1] - coordinates[0], np.arange(len(states), dtype=float)
-    tangents = interpolate(states.astype(float), places, closed, slope=True, xp=np) / spacing
-    left = left / np.sum(left * tangents, axis=1, keepdims=True)
-    flow = np.sum(left * np.asarray(velocities(field, states)), axis=1, keepdims=True)
-    first, spacing, *nodes = (
-        jax.device_put(np.asarray(part, states.dtype))
-        for part in (coordinates[0], spacing, states, tangents[None], left[None], flow)
-    )
-    return Curve(field, Points(*nodes), first, spacing, readout, closed)
+def _by_length(nodes: np.ndarray, closed: bool) -> Axis:
+    count = len(nodes)
+    if closed:
+        return Axis(np.pi / count - np.pi, 2 * np.pi / count, count, True, 2 * np.pi)
+    return Axis(0.0, arc_lengths(nodes, False)[-1] / (count - 1), count, False, 0.0)
+
+
+def _outwards(nodes: np.ndarray) -> np.ndarray:
+    """Unit vectors, (2, n), that lead on from the two ends."""
+    chords = nodes[[0, -1]] - nodes[[1, -2]]
+    return chords / (np.linalg.norm(chords, axis=1, keepdims=True) + 1e-30)
+
+
+def _reaching(nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """An open string, spaced evenly, and cut or lengthened until its ends are beside `targets`."""
+    first, last = np.sum((targets - nodes[[0, -1]]) * _outwards(nodes), axis=1)
+    lengths = np.linspace(-first, arc_lengths(nodes, False)[-1] + last, len(nodes))
+    return points_at(nodes, False, lengths)

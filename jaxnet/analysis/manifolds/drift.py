@@ -1,5 +1,7 @@
 """First-order theory on a slow manifold: what a small change, or noise, does to the memory."""
 
+import functools
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +19,8 @@ from jaxnet.core.errors import InputError
 from jaxnet.core.results import Result
 from jaxnet.core.tracing import is_transformed
 from jaxnet.networks.base import Network, as_network, weights_of
+from jaxnet.networks.driven import as_constant, driven, undriven
+from jaxnet.networks.probing import declared
 from jaxnet.numerics.deflation import bordered
 from jaxnet.numerics.gmres import solve
 from jaxnet.numerics.rows import combine, dot
@@ -30,6 +34,7 @@ class Change(eqx.Module):
     weights: AbstractWeights | None
     bias: Array | None
     net: Any
+    input: PyTree | None
 
     def applied(self, own: Network, amount: Array | None = None) -> tuple[Any, Any]:
         """The changed network, and its input. An `amount` scales what is added."""
@@ -42,7 +47,14 @@ class Change(eqx.Module):
                 extra = extra * amount if joins else Scaled(extra, amount)
             extra = extra if is_weights(weights) else extra.as_matrix()
             net = eqx.tree_at(weights_of, net, weights + extra)
-        return net, 0.0 if self.bias is None else self.bias * (1 if amount is None else amount)
+        share = 1 if amount is None else amount
+        input = jax.tree.map(lambda part: share * part, 0.0 if self.input is None else self.input)
+        if self.bias is None:
+            return net, input
+        if declared(net, "input_weights") is None:
+            return net, input + share * self.bias
+        bias = functools.partial(declared, name="bias")
+        return eqx.tree_at(bias, net, bias(net) + share * self.bias), input
 
     def source(self, field: FlatField, rows: Array) -> Array:
         """What the change adds to the velocity, to first order in `weights` and `bias`."""
@@ -55,7 +67,7 @@ class Change(eqx.Module):
         return added if self.net is None else added + (velocity - field(rows))
 
 
-def as_change(manifold: Manifold, weights: Any, bias: Any, net: Any) -> Change:
+def as_change(manifold: Manifold, weights: Any, bias: Any, net: Any, input: Any) -> Change:
     check_manifold(manifold)
     target = as_network(manifold.net if net is None else net)
     own = weights_of(target)
@@ -68,7 +80,9 @@ def as_change(manifold: Manifold, weights: Any, bias: Any, net: Any) -> Change:
             )
     if bias is not None and (bias := as_floats("bias", bias)).ndim and target.is_vectorised:
         check_per_neuron("bias", bias, own.shape[0])
-    return Change(weights, bias, net)
+    if net is not None:  # it gets the manifold's own constant input
+        net = driven(undriven(net)[0], undriven(manifold.net)[1])
+    return Change(weights, bias, net, None if input is None else as_constant(input))
 
 
 def check_manifold(manifold: Any) -> None:
@@ -85,6 +99,7 @@ def drift(
     bias: ArrayLike | None = None,
     *,
     net: Any = None,
+    input: Any = None,
 ) -> Array:
     """The predicted `d coordinate / dt`: the manifold's own flow, plus the effect of a change.
 
@@ -92,13 +107,15 @@ def drift(
 
     S is what the change adds to the vector field, and v the left null vector, scaled so that
     `v . d state / d coordinate = 1`. The error is of second order in the change, and the motion
-    must be slow against `manifold.gap`. It works under `jit`, `vmap` and `grad`.
+    must be slow against `manifold.gap`; it warns where `manifold.theory_holds` is false. It works
+    under `jit`, `vmap` and `grad`.
 
     Args:
         manifold: From `slow_manifold`.
         coordinates: (...), or (..., 2) on a torus. The result has the same shape.
         weights: An increment to the weights, in any structure.
-        bias: A constant input, scalar or (N,).
+        bias: An increment to the neurons' input, scalar or (N,).
+        input: An increment to the network's input, through its `input_weights` if it has any.
         net: A network to put in place of the manifold's own, to change any other parameter.
 
     >>> net = jn.ring(128)
@@ -106,9 +123,9 @@ def drift(
     >>> round(float(speed), 5)  # towards the cue, at 0
     -0.0087
     """
-    change = as_change(manifold, weights, bias, net)
+    change = as_change(manifold, weights, bias, net, input)
     if jax.tree.leaves(change):
-        _require_slow(manifold)
+        _require_slow(manifold, coordinates)
     return evaluate(manifold, coordinates, _drift, change)
 
 
@@ -119,6 +136,7 @@ def drift_offset(
     bias: ArrayLike | None = None,
     *,
     net: Any = None,
+    input: Any = None,
 ) -> PyTree:
     """How far a change holds the state off the manifold, to first order, (..., N).
 
@@ -129,8 +147,8 @@ def drift_offset(
     >>> bool(jn.drift_offset(manifold, 0.0, bias=0.1).mean() > 0)
     True
     """
-    change = as_change(manifold, weights, bias, net)
-    _require_slow(manifold)
+    change = as_change(manifold, weights, bias, net, input)
+    _require_slow(manifold, coordinates)
     offset, failed = evaluate(manifold, coordinates, _offset, change)
     return fail_if(offset, failed, "The offset did not converge: the manifold barely attracts.")
 
@@ -143,7 +161,12 @@ class RestingPoints(Result):
 
 
 def resting_points(
-    manifold: Manifold, weights: Any = None, bias: ArrayLike | None = None, *, net: Any = None
+    manifold: Manifold,
+    weights: Any = None,
+    bias: ArrayLike | None = None,
+    *,
+    net: Any = None,
+    input: Any = None,
 ) -> RestingPoints:
     """The points that a ring or line collapses onto under a change, and those between them.
 
@@ -154,13 +177,13 @@ def resting_points(
     >>> points.stable.round(3)
     Array([1.], dtype=float32)
     """
-    change = as_change(manifold, weights, bias, net)
+    change = as_change(manifold, weights, bias, net, input)
     if manifold.stable is None or manifold.unstable is None or is_transformed():
         raise InputError("`resting_points` needs a curve, outside `jit`. Try `fixed_points`.")
     if not jax.tree.leaves(change):
         return RestingPoints(manifold.stable, manifold.unstable)
     coordinates = np.asarray(manifold.coordinates, float)
-    flow = np.asarray(drift(manifold, coordinates, weights, bias, net=net))
+    flow = np.asarray(drift(manifold, coordinates, weights, bias, net=net, input=input))
     zeros = resting_coordinates(coordinates, flow, manifold.closed, float(manifold.floor))
     return RestingPoints(*(as_floats("zeros", points) for points in zeros))
 
@@ -180,16 +203,25 @@ def diffusion(manifold: Manifold, coordinates: ArrayLike, noise: Any) -> Array:
     '5.80e-06'
     """
     check_manifold(manifold)
-    _require_slow(manifold)
+    _require_slow(manifold, coordinates)
     constants = evaluate(manifold, coordinates, _diffusion, as_noise(noise))
     return fail_if(constants, constants != constants, "Poisson noise needs rates of zero or more.")
 
 
-def _require_slow(manifold: Manifold) -> None:
+def _require_slow(manifold: Manifold, coordinates: Any) -> None:
     if not manifold._is_slow:
         raise InputError(
             "The state runs round this manifold too fast for first-order theory. "
             "Take `slow_manifold` of the changed network, or `simulate` it."
+        )
+    if manifold.slowness is None or is_transformed():
+        return
+    if (fails := ~np.asarray(manifold.theory_holds(coordinates))).any():
+        first = np.round(np.asarray(coordinates, float)[fails][0], 3)
+        warnings.warn(
+            f"First-order theory doesn't hold at {fails.sum()} of these {fails.size} coordinates, "
+            f"first at {first}: the manifold has no clear gap there. See `manifold.theory_holds`.",
+            stacklevel=3,
         )
 
 

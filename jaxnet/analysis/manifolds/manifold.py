@@ -1,5 +1,6 @@
 """A slow manifold: its points, its coordinates and its flow."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -38,15 +39,22 @@ class Manifold(Result):
     """What `slow_manifold` returns. It passes through `jit`, and its methods have gradients.
 
     Attributes:
-        coordinates: (K,), or (K, 2) on a torus: an even sample, which `states` and `flow` share.
-        closed: True for a ring or torus, whose coordinates have a period of 2 pi. An open curve
-            runs from `coordinates[0]` to `coordinates[-1]`.
-        gap: The slowest rate at which states fall back onto the manifold.
+        coordinates: (K,), or (K, 2) on a surface: an even sample, which `states` and `flow` share.
+        closed: True for a ring or torus. An open manifold runs from `coordinates[0]` to
+            `coordinates[-1]`.
+        gap: The slowest rate at which states fall back onto it, where `theory_holds`.
         speed: The largest magnitude of the flow, at the points sampled.
         floor: The flow below which nothing can be told from rounding.
         stable: The coordinates of the points that memories drift to. It is empty on a continuum
-            and where the flow goes round, and None on a torus or under a JAX transformation.
+            and where the flow goes round, and None on a surface or under a JAX transformation.
         unstable: Those of the points between them.
+        slowness: How far a typical state moves along it, over its radius, in the time that states
+            typically take to fall onto it. It is zero on a continuum.
+        invariance: The furthest that a point strays from it in `10 / gap`, over its radius.
+            This and `slowness` are measured if it was found from starts, and are else None.
+        doubled: (M, 2), the first and last coordinate of each stretch that it passes twice.
+        is_cut_short: Whether it goes on beyond the part that was sampled.
+        periods: Of each coordinate along which it closes, such as 2 pi; else zero.
     """
 
     coordinates: Array
@@ -57,16 +65,22 @@ class Manifold(Result):
     stable: Array | None
     unstable: Array | None
     _chart: AbstractChart
+    periods: tuple[float, ...] = eqx.field(static=True)
+    slowness: Array | None = None
+    invariance: Array | None = None
+    doubled: Any = dataclasses.field(default_factory=lambda: np.zeros((0, 2), np.float32))
+    is_cut_short: bool = eqx.field(static=True, default=False)
     _is_slow: bool = eqx.field(static=True, default=True)
 
     @property
     def net(self) -> Any:
+        """The network, with any constant `input` built in."""
         return self._chart.field.net
 
     @property
     def axes(self) -> int:
-        """1 for a curve, 2 for a torus."""
-        return 2 if self.coordinates.ndim > self.gap.ndim + 1 else 1
+        """1 for a curve, 2 for a torus or another surface."""
+        return len(self.periods)
 
     @property
     def is_continuum(self) -> Array:
@@ -97,7 +111,12 @@ class Manifold(Result):
 
     def separation(self, coordinates: Any, others: Any) -> Any:
         """`coordinates - others`, by the shorter way round if the manifold is closed."""
-        return wrapped(coordinates - others) if self.closed else coordinates - others
+        return wrapped(coordinates - others, np.squeeze(self.periods))
+
+    def theory_holds(self, coordinates: ArrayLike) -> Array:
+        """Whether `drift` and `diffusion` can be trusted: not where there is no clear gap."""
+        rows, batch = as_coordinates("coordinates", coordinates, self.axes)
+        return _theory_holds(self._chart, rows).reshape(batch) & self._is_slow
 
 
 def evaluate(
@@ -126,8 +145,8 @@ def resting_coordinates(
     """The stable and unstable zeros of a flow that is sampled at even coordinates."""
 
     def located(places: np.ndarray) -> np.ndarray:
-        zeros = coordinates[0] + places * np.ptp(coordinates) / (len(coordinates) - 1)
-        return np.sort(wrapped(zeros) if closed else zeros)
+        places = (places + 0.5) % len(coordinates) - 0.5
+        return np.sort(coordinates[0] + places * np.ptp(coordinates) / (len(coordinates) - 1))
 
     falling, rising = zero_crossings(flow, closed, floor)
     return located(falling), located(rising)
@@ -144,6 +163,11 @@ def _evaluate(
     points, failed = chart.points(rows)
     result = function(chart, points, *extras)
     return jax.tree.map(lambda part: part.reshape(batch + part.shape[1:]), result), failed
+
+
+@eqx.filter_jit
+def _theory_holds(chart: AbstractChart, rows: Array) -> Array:
+    return chart.theory_holds(rows)
 
 
 @eqx.filter_jit

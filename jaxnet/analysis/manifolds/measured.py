@@ -5,7 +5,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
@@ -23,6 +22,7 @@ from jaxnet.core.checks import as_count, as_floats, as_number
 from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon
 from jaxnet.core.results import Result
+from jaxnet.networks.base import as_network
 from jaxnet.simulation.simulate import Run, simulate
 
 _SIMPSON = np.array([1, 4, 2, 4, 2, 4, 2, 4, 1]) / 24
@@ -57,6 +57,7 @@ def measure_drift(
     bias: ArrayLike | None = None,
     *,
     net: Any = None,
+    input: Any = None,
     settle: float | None = None,
     duration: float | None = None,
 ) -> Comparison:
@@ -72,13 +73,13 @@ def measure_drift(
     >>> round(float(both.measured / both.predicted), 2)
     1.0
     """
-    changed = as_change(manifold, weights, bias, net).applied(manifold.net)
-    settle = _time("settle", settle, manifold, 10, or_zero=True)
-    duration = _time("duration", duration, manifold, 10)
+    changed = as_change(manifold, weights, bias, net, input).applied(manifold.net)
+    settle = _time("settle", settle, manifold, 10, or_zero=True, whole=1)
+    duration = _time("duration", duration, manifold, 10, whole=8)
     times = settle + np.linspace(0, duration, len(_SIMPSON))
     run = _follow(manifold, coordinates, times, *changed, with_speed=True)
     path, speeds = (_by_time(manifold, part) for part in run.states)
-    predicted = np.asarray(drift(manifold, path, weights, bias, net=net), float)
+    predicted = np.asarray(drift(manifold, path, weights, bias, net=net, input=input), float)
     # Taking the expected step off first lets a fast bump go more than halfway round in one.
     expected = speeds[1:] * np.diff(times)[0]
     measured = (expected + manifold.separation(path[1:] - expected, path[:-1])).sum(0) / duration
@@ -102,6 +103,7 @@ def measure_offset(
     bias: ArrayLike | None = None,
     *,
     net: Any = None,
+    input: Any = None,
     settle: float | None = None,
 ) -> Comparison:
     """Simulate the changed network for `settle`, and see how far off the manifold it runs.
@@ -113,17 +115,17 @@ def measure_offset(
     >>> round(float(both.measured.max() / both.predicted.max()), 2)
     1.0
     """
-    changed, input = as_change(manifold, weights, bias, net).applied(manifold.net)
+    changed, received = as_change(manifold, weights, bias, net, input).applied(manifold.net)
     settle, field = _time("settle", settle, manifold, 20), manifold._chart.field
 
     def flat(states: PyTree) -> np.ndarray:
         return np.asarray(field.pack(states)).reshape(*field.batch(states), field.size)
 
-    times = [0.9 * settle, settle]
-    states = simulate(changed, manifold.at(coordinates), settle, input, times=times).states
+    times = [9 * settle / 10, settle]
+    states = simulate(changed, manifold.at(coordinates), settle, received, times=times).states
     path = manifold.decode(states)
     offsets = flat(states) - flat(manifold.at(path))
-    predicted = flat(drift_offset(manifold, path, weights, bias, net=net))
+    predicted = flat(drift_offset(manifold, path, weights, bias, net=net, input=input))
     error = np.ptp(offsets - predicted, axis=-2)
     floor = 10 * epsilon() * float(np.abs(flat(states)).max())
     reached = _by_time(manifold, path)[-1]
@@ -139,6 +141,7 @@ def measure_resting_points(
     bias: ArrayLike | None = None,
     *,
     net: Any = None,
+    input: Any = None,
     duration: float | None = None,
 ) -> Comparison:
     """Simulate the changed network from each coordinate until it stops, and see where it ends.
@@ -152,23 +155,25 @@ def measure_resting_points(
     >>> round(float(both.measured), 3), round(float(both.predicted), 3)
     (1.571, 1.571)
     """
-    changed = as_change(manifold, weights, bias, net).applied(manifold.net)
-    stable = np.asarray(resting_points(manifold, weights, bias, net=net).stable, float)
+    changed = as_change(manifold, weights, bias, net, input).applied(manifold.net)
+    stable = np.asarray(resting_points(manifold, weights, bias, net=net, input=input).stable, float)
     if not stable.size:
         raise InputError("There is no stable point to end at: the drift is zero, or all one way.")
     sample = np.asarray(manifold.coordinates)
-    typical = np.abs(drift(manifold, sample, weights, bias, net=net)).mean()
+    typical = np.abs(drift(manifold, sample, weights, bias, net=net, input=input)).mean()
     duration = _time(
         "duration", duration, manifold, 20 + 2 * np.ptp(sample) / typical * manifold.gap
     )
-    run = _follow(manifold, coordinates, np.array([0.9, 1]) * duration, *changed)
+    run = _follow(manifold, coordinates, np.array([9, 10]) * duration / 10, *changed)
     earlier, ends = _by_time(manifold, run.states)
 
     starts = np.asarray(as_floats("coordinates", coordinates), float)
-    heading = np.where(drift(manifold, starts, weights, bias, net=net) < 0, -1, 1)[..., None]
+    heading = np.where(drift(manifold, starts, weights, bias, net=net, input=input) < 0, -1, 1)[
+        ..., None
+    ]
     # The allowance keeps a start that is already at a stable point from passing it.
     ahead = heading * (stable - starts[..., None]) + 1e-3 * np.ptp(sample)
-    ahead = ahead % (2 * np.pi) if manifold.closed else np.where(ahead < 0, np.inf, ahead)
+    ahead = ahead % manifold.periods[0] if manifold.closed else np.where(ahead < 0, np.inf, ahead)
     predicted = np.where(np.isfinite(ahead.min(axis=-1)), stable[ahead.argmin(axis=-1)], np.nan)
     moved = abs(manifold.separation(ends, earlier))
     floor = float(manifold.floor / typical)
@@ -191,7 +196,7 @@ def measure_diffusion(
     """
     check_manifold(manifold)
     predicted = np.asarray(diffusion(manifold, coordinates, noise), float)
-    starts, lag = np.asarray(coordinates, float), 8 / float(manifold.gap)
+    starts, lag = np.asarray(coordinates, float), _time("lag", None, manifold, 8, whole=1)
     repeated = np.broadcast_to(starts, (as_count("trials", trials, minimum=2), *starts.shape))
     run = _follow(manifold, repeated, lag * np.arange(1, 11), manifold.net, noise=noise, key=key)
     path = _by_time(manifold, run.states)
@@ -232,7 +237,7 @@ def _follow(
     with_speed: bool = False,
     **noise: Any,
 ) -> Run:
-    observe = _Reading(manifold._chart, (net, jnp.asarray(input)) if with_speed else None)
+    observe = _Reading(manifold._chart, (net, input) if with_speed else None)
     initial = manifold.at(coordinates)
     run = simulate(net, initial, times[-1], input, times=times, observe=observe, **noise)
     path, ends = np.asarray(jax.tree.leaves(run.states)[0]), np.asarray(manifold.coordinates)
@@ -249,8 +254,15 @@ def _by_time(manifold: Manifold, values: Any) -> np.ndarray:
 
 
 def _time(
-    name: str, given: Any, manifold: Manifold, relaxations: Any, or_zero: bool = False
+    name: str,
+    given: Any,
+    manifold: Manifold,
+    relaxations: Any,
+    *,
+    or_zero: bool = False,
+    whole: int = 10,
 ) -> float:
-    return as_number(
-        name, relaxations / float(manifold.gap) if given is None else given, or_zero=or_zero
-    )
+    """For a map, it is rounded up to a multiple of `whole`, so that its parts are whole steps."""
+    time = relaxations / float(manifold.gap) if given is None else given
+    time = as_number(name, time, or_zero=or_zero)
+    return whole * math.ceil(time / whole) if as_network(manifold.net).is_discrete else time

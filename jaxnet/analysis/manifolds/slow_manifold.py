@@ -1,18 +1,18 @@
 """Finding a network's slow manifold: from its symmetry, its positions, or a batch of starts."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxnet.analysis.field import FlatField, flat_field, marginal_rate, own_field
+from jaxnet.analysis.field import marginal_rate
 from jaxnet.analysis.manifolds.bumps import NO_BUMP, Bumps, SymmetricBumps, bumps_of
-from jaxnet.analysis.manifolds.charts import Points
+from jaxnet.analysis.manifolds.charts import Points, rounding_floor
 from jaxnet.analysis.manifolds.manifold import Manifold, resting_coordinates
 from jaxnet.analysis.null_vectors import SLOWNESS
 from jaxnet.core.checks import as_floats, as_number, fail_if
@@ -20,11 +20,11 @@ from jaxnet.core.errors import InputError, SolveError
 from jaxnet.core.precision import epsilon
 from jaxnet.core.tracing import is_transformed, without_gradient
 from jaxnet.networks.base import Network, as_network
-from jaxnet.networks.coordinates import AbstractCoordinates
+from jaxnet.networks.driven import driven
 from jaxnet.numerics.arnoldi import rightmost
 from jaxnet.numerics.deflation import bordered
 from jaxnet.numerics.relaxation import relative_residual
-from jaxnet.numerics.rotation import HIGHEST_HARMONIC, even_angles, turned, wrapped
+from jaxnet.numerics.rotation import HIGHEST_HARMONIC, even_angles, rotated, wrapped
 from jaxnet.numerics.rows import Operator, combine, norm, probe_like, unit
 
 _NODES = 128
@@ -32,22 +32,32 @@ _NODES_PER_CELL = 24
 
 
 def slow_manifold(
-    net: Network, starts: PyTree | None = None, *, map: int = 0, max_slowness: float = SLOWNESS
+    net: Network,
+    starts: PyTree | None = None,
+    coordinates: Callable[[PyTree], Any] | None = None,
+    *,
+    input: Any = None,
+    map: int = 0,
+    max_slowness: float = SLOWNESS,
 ) -> Manifold:
-    """The ring, line or torus that a network's states fall onto, with the flow along it.
+    """The ring, line or surface that a network's states fall onto, with the flow along it.
 
-    The coordinate is the decoded angle if the neurons have `positions`, and the eye position for
-    an `integrator`. Otherwise it is the distance along the curve, scaled to 2 pi if that closes.
-    A bump that travels, however fast, gives a closed curve whose flow has no zero.
+    By default the coordinate is the network's own: the decoded angle if its neurons have
+    `positions`, and the eye position for an `integrator`. Otherwise it is the distance along the
+    curve, scaled to 2 pi if that closes. A bump that travels, however fast, gives a closed curve
+    whose flow has no zero.
 
     Args:
-        net: Any module with `vector_field(state, input)`.
+        net: Any network.
         starts: States, (..., N) or a pytree, from which the network falls onto the manifold: a
-            dozen random ones, or states after different cues. They find curves only. A network
-            with coordinates needs none, and without them rings work under `jit`, `vmap` and `grad`.
+            dozen or more, in any order, random or after different cues. By default they are the
+            network's own or random. Without them, rings work under `jit`, `vmap` and `grad`.
+        coordinates: Maps one state to its coordinate, such as the angle of a readout, or to two
+            for a surface. One that jumps somewhere, as an angle does, is periodic.
+        input: A constant input.
         map: Which map, in a network that stores several.
-        max_slowness: A traced curve ends where the rate of its own mode passes this share of the
-            rate of the next.
+        max_slowness: A point counts as slow if the flow along the manifold changes at less than
+            this share of the gap there. An open curve ends at its last slow point.
 
     Raises:
         SolveError: If there is no slow manifold, saying what the network does instead.
@@ -58,18 +68,17 @@ def slow_manifold(
     """
     if as_number("max_slowness", max_slowness) >= 1:
         raise InputError(f"`max_slowness` must be below 1, not {max_slowness}.")
-    coordinates = as_network(net).coordinates()
-    if starts is None and coordinates is None:
-        raise InputError(
-            "This network's neurons have no `positions`, so `slow_manifold` needs `starts`: a "
-            "dozen or more states, random or cued, of shape (count, N)."
-        )
-    is_ring = starts is None and coordinates is not None and coordinates.closed
-    if is_ring and (manifold := _from_bumps(bumps_of(net, map))):
+    network = as_network(net := driven(net, input))
+    own = network.coordinates()
+    is_ring = starts is None and coordinates is None and own is not None and own.closed
+    if is_ring and not network.is_discrete and (manifold := _from_bumps(bumps_of(net, map))):
         return manifold
     if is_transformed():
-        raise InputError("Tracing a curve can't be compiled: call `slow_manifold` outside `jit`.")
-    manifold = _traced(net, starts, map, max_slowness)
+        raise InputError("A search from starts can't be compiled: call it outside `jit`.")
+    own = own and own.of_map(map, network.lattice)
+    from jaxnet.analysis.manifolds.search import manifold_from_starts  # SciPy is slow to import
+
+    manifold = manifold_from_starts(net, starts, coordinates, own, max_slowness)
     if is_ring and not manifold.closed:
         raise SolveError(
             "There is no slow manifold all the way round: the ring has broken into arcs and point "
@@ -78,43 +87,12 @@ def slow_manifold(
     return manifold
 
 
-def _traced(net: Network, starts: PyTree | None, map: int, max_slowness: float) -> Manifold:
-    from jaxnet.analysis.manifolds.curves import find_curve  # its SciPy is slow to import
-
-    own, lattice = as_network(net).coordinates(), as_network(net).lattice
-    own = own and own.of_map(map, lattice)
-    if starts is None and own:
-        field = own_field(net, own.shape[1])
-        rows = _starts(field, own)
-    else:
-        field, starts = flat_field("starts", net, starts)
-        rows = field.pack(starts)
-    if field.size == 1:
-        raise InputError(
-            "A network of one variable has no faster modes: its flow is `vector_field`."
-        )
-    readout = own if own and own.shape[0] == 1 and field.coordinates() else None
-    found = find_curve(field, np.asarray(rows), readout, _NODES, max_slowness)
-    curve, nodes = found.curve, jax.device_get(found.curve.nodes)
-    coordinates = float(curve.first) + float(curve.spacing) * np.arange(_NODES)
-    floor = _floor(nodes, found.rate)
-    zeros = resting_coordinates(coordinates, nodes.flow[:, 0], curve.closed, float(floor))
-    numbers = coordinates, found.gap, np.abs(nodes.flow).max(), floor, *zeros
-    sample, gap, speed, floor, stable, unstable = (as_floats("manifold", x) for x in numbers)
-    return Manifold(sample, curve.closed, gap, speed, floor, stable, unstable, curve, found.is_slow)
-
-
-@eqx.filter_jit
-def _starts(field: FlatField, coordinates: AbstractCoordinates) -> Array:
-    return field.with_activity(coordinates.starts())
-
-
 class _Survey(NamedTuple):
     points: Points
     gap: Array
     floor: Array
     speed: Array
-    is_turnable: Array  # whether a rotation by part of a lattice cell is as good a solution
+    is_rotatable: Array  # whether a rotation by part of a lattice cell is as good a solution
     is_uneven: Array  # whether its code breaks the symmetry that its numbers have
     failed: Any
 
@@ -146,7 +124,7 @@ def _from_bumps(chart: Bumps) -> Manifold | None:
         )
     elif chart.grid:
         zeros = [], []
-        if survey.is_turnable:
+        if survey.is_rotatable:
             best = SymmetricBumps(chart.field, chart.angles, chart.grid, survey.points)
         elif chart.axes == 1:
             zeros, speed = _lattice_points(chart, chart.grid[0], float(survey.floor))
@@ -156,7 +134,17 @@ def _from_bumps(chart: Bumps) -> Manifold | None:
         if chart.axes == 1:
             stable, unstable = (as_floats("zeros", points) for points in zeros)
     coordinates, speed = as_floats("coordinates", coordinates), as_floats("speed", speed)
-    return Manifold(coordinates, True, gap, speed, survey.floor, stable, unstable, best)
+    return Manifold(
+        coordinates,
+        True,
+        gap,
+        speed,
+        survey.floor,
+        stable,
+        unstable,
+        best,
+        chart.axes * (2 * np.pi,),
+    )
 
 
 def _scattered(count: int, axes: int) -> np.ndarray:
@@ -190,20 +178,20 @@ def _survey(chart: Bumps, coordinates: Array) -> _Survey:
     speeds, rate = points.flow.T[..., None], chart.field.rate(points.states)
     operator = bordered(chart.jacobian(points), points.tangents, points.left, 2 * rate)
     gap = _gap(operator, points, rate, travels=bool(chart.grid))
-    is_turnable = is_uneven = jnp.array(False)
+    is_rotatable = is_uneven = jnp.array(False)
     if grid := chart.grid:
         shift = jnp.asarray(_within_cell(grid))
-        states, tangents = (turned(vectors, shift, grid) for vectors in points[:2])
+        states, tangents = (rotated(vectors, shift, grid) for vectors in points[:2])
         error = relative_residual(chart.field(states) - combine(speeds, tangents), states, rate)
-        is_turnable = error.max() < max(32 * epsilon(), 1e-12)
+        is_rotatable = error.max() < max(32 * epsilon(), 1e-12)
         # A state with every mode in it, moved on by one cell along each axis.
         rough = points.states * (1 + 0.3 * probe_like(points.states))
         cell = 2 * np.pi / jnp.array([grid])
-        mismatch = chart.field(turned(rough, cell, grid)) - turned(chart.field(rough), cell, grid)
+        mismatch = chart.field(rotated(rough, cell, grid)) - rotated(chart.field(rough), cell, grid)
         is_uneven = relative_residual(mismatch, rough, rate).max() > 300 * epsilon()
     gap = jnp.where(gap > marginal_rate(rate), gap, 0)
-    floor, speed = _floor(points, rate), jnp.abs(speeds).max()
-    return _Survey(points, gap, floor, speed, is_turnable, is_uneven, failed)
+    floor, speed = rounding_floor(points, rate), jnp.abs(speeds).max()
+    return _Survey(points, gap, floor, speed, is_rotatable, is_uneven, failed)
 
 
 def _gap(operator: Operator, points: Points, rate: Array, *, travels: bool) -> Array:
@@ -220,12 +208,6 @@ def _gap(operator: Operator, points: Points, rate: Array, *, travels: bool) -> A
     start = probe_like(points.states), jnp.zeros_like(points.states[:, :1])
     watched = lax.fori_loop(0, 2 * steps, step, start)[1].max() / (steps * dt)
     return -jnp.where(steps > 0, watched, rightmost(operator, points.states, 1e-3).value.real.max())
-
-
-@jax.jit
-def _floor(points: Points, rate: Any) -> Array:
-    """The flow that rounding of the velocity can fake."""
-    return max(4 * epsilon(), 1e-11) * rate * jnp.max(norm(points.left) * norm(points.states))
 
 
 def _pairs(angles: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Following fixed points through a parameter, and locating where their stability changes."""
