@@ -17,6 +17,7 @@ MODULES = (
     "rates",
     "fixed_steps",
     "attractors",
+    "trained",
     "tuning",
     "linear",
     "balanced",

@@ -26,6 +26,8 @@ _TOUCHING = 0.02  # two parts of it that are this near are one, doubled
 _GROWTH = 0.08  # how far an open end is moved on in one round
 _LINKED = 0.4  # a new state belongs to the curve if steps this short lead to it
 _TOURED = 128  # states that a closed string is first drawn through
+# Trained rings have a `slowness` up to 0.04, and curves that join point attractors over 0.1.
+_SHALLOW = 6
 _SEEDS = 3  # starts from which an open one is grown, if that fails
 
 
@@ -140,10 +142,13 @@ class _Search:
             is_stuck = (len(history) > 6) & (np.linalg.norm(ends - history[-6:][0], axis=1) < step)
             is_far = np.linalg.norm(ends - centre, axis=1) > 2.5 * relaxer.extent
             is_cut |= is_growing & (is_stuck | is_far | (len(history) > 150))
+            # Or it may be bent round, and start to grow back along the curve.
+            is_growing &= ~polylines.doubled_points(nodes, False, step / 4)[[0, -1]]
             is_growing &= ~is_cut & (np.linalg.norm(relaxer.velocities(ends), axis=1) < fast)
         nodes = self._held(nodes)
         slowness = self.relaxer.points(nodes, np.gradient(nodes, axis=0)[None])[2]
-        if len(slow := np.flatnonzero(slowness < self.max_slowness)) < 8:
+        is_still = np.linalg.norm(relaxer.velocities(nodes), axis=1) < fast / (2 * _SHALLOW)
+        if len(slow := np.flatnonzero((slowness < self.max_slowness) | is_still)) < 8:
             return None
         is_cut_short = np.any(is_cut & (np.abs(slow[[0, -1]] - [0, self.count - 1]) < 4))
         nodes = respaced(nodes[slow[0] : slow[-1] + 1], False, self.count)
@@ -218,7 +223,9 @@ class _Search:
         doubled = polylines.doubled_points(nodes, closed, _TOUCHING * radius)
         holds = (local < self.max_slowness) & ~doubled
         # A ring of many shallow wells has steep slopes in its flow, but never gathers speed.
-        is_slow = holds.mean() > 0.5 or (holds.mean() > 0.1 and 6 * slowness < self.max_slowness)
+        is_slow = holds.mean() > 0.5 or (
+            holds.mean() > 0.1 and _SHALLOW * slowness < self.max_slowness
+        )
         is_orbit = closed and abs(np.sign(points.flow).sum()) == self.count
         if is_slow := bool(is_slow and not (is_orbit and holds.mean() <= 0.5)):
             gap = float(gaps[holds].min())

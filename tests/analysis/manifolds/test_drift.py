@@ -164,7 +164,7 @@ def test_a_bump_is_drawn_and_animated_in_the_order_of_its_neurons(ring, tmp_path
 
 def test_bad_input_is_explained(ring):
     calls = {
-        "needs `starts`": lambda: jn.slow_manifold(jn.RateNetwork(np.eye(4))),
+        "needs `starts`": lambda: jn.slow_manifold(jn.Discrete(lambda input, state: state)),
         "must come from `slow_manifold": lambda: jn.drift(ring.net, 0.0),
         "the network's shape": lambda: jn.drift(ring, 0.0, weights=np.eye(3)),
         "`bias` must be a scalar": lambda: jn.drift(ring, 0.0, bias=np.ones(3)),
