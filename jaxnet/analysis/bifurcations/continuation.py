@@ -90,6 +90,9 @@ class Continuation(NamedTuple):
                 if self.family.rounding.is_discrete and value.real < -1:
                     kind = "flip"
                 is_complex = abs(value.imag) > 1e-3 * self.rate
+                # Where two branches cross, the point's own tangent is any mixture of theirs.
+                chord = after.place - before.place
+                point = point._replace(tangent=chord / np.linalg.norm(chord))
                 yield Event("hopf" if is_complex else kind, point, value, zeros > 0)
             if turns and low == high and not zeros:
                 # The tip of a pitchfork, from its side: an eigenvalue only touches zero.
