@@ -177,12 +177,12 @@ class _Diagram:
     def _is_known(self, point: Point) -> bool:
         """Whether a branch that has been followed passes through `point`."""
         on_continuum = bool(point.zero_modes)
-        place = _signature(point.place, on_continuum)
+        place = self._signature(point.place, on_continuum)
         # A chord strays from its arc by a few hundredths of its length.
         slack = (0.04 + 0.1 * on_continuum) * LONGEST_STEP * max(1, np.linalg.norm(place[:-1]))
         for branch in self._branches:
             places = np.array(
-                [_signature(each.place, on_continuum) for each in branch + branch[-1:]]
+                [self._signature(each.place, on_continuum) for each in branch + branch[-1:]]
             )
             if distances_to(places, False, place[None])[0] < slack:
                 return True
@@ -190,9 +190,17 @@ class _Diagram:
 
     def _is_same(self, event: Event, other: Event) -> bool:
         on_continuum = event.on_continuum or other.on_continuum
-        first, second = (_signature(each.point.place, on_continuum) for each in (event, other))
+        first, second = (self._signature(each.point.place, on_continuum) for each in (event, other))
         is_near = abs(first[-1] - second[-1]) < 1e-4 and np.linalg.norm(first - second) < 3e-3
         return bool(is_near and (event.kind == "hopf") == (other.kind == "hopf"))
+
+    def _signature(self, place: np.ndarray, on_continuum: bool) -> np.ndarray:
+        """What tells points apart. Those of one continuum, such as a ring's bumps, count as one."""
+        if not on_continuum:
+            return place
+        # One scale for all variables, so that it doesn't matter where a bump is.
+        state = self._family.state(place) / self._family.state(np.ones_like(place)).max()
+        return np.array([state.sum() / len(state) ** 0.5, np.linalg.norm(state), place[-1]])
 
     def result(self, field: FlatField) -> Bifurcations:
         family = self._family
@@ -213,10 +221,3 @@ class _Diagram:
 
         points = sorted(map(bifurcation, self._events), key=lambda point: point.parameter)
         return Bifurcations(list(map(branch, self._branches)), points)
-
-
-def _signature(place: np.ndarray, on_continuum: bool) -> np.ndarray:
-    """What tells points apart. Those of one continuum, such as a ring's bumps, count as one."""
-    if not on_continuum:
-        return place
-    return np.array([place[:-1].sum() / len(place) ** 0.5, np.linalg.norm(place[:-1]), place[-1]])
