@@ -23,6 +23,8 @@ nav:
   - memories.md
   - capacity.md
   - attractors.md
+  - trained.md
+  - bifurcations.md
   - linear.md
   - balanced.md
   - own-model.md

@@ -83,7 +83,8 @@ class Search(NamedTuple):
         with jax.enable_x64(True):
             net = in_float64(self.net)
             for manifold in in_float64(self.manifolds):
-                states = manifold.at(spread(manifold, 64 if manifold.axes == 1 else 377))
+                count = len(manifold.coordinates) // 2 if manifold.axes == 1 else 377
+                states = manifold.at(spread(manifold, count))
                 field = manifold._chart.field
                 if (part := regression.pose(net, field.net, field, field.pack(states))) is None:
                     return None
