@@ -60,10 +60,10 @@ def lyapunov(
     transient = checked_scalar("transient", transient, or_zero=True)
     late = readable(transient) >= readable(duration)
     transient = refuse_if(transient, late, "`transient` must be shorter than `duration`")
-    numbers = np.prod(field.batch(initial)) * field.size * (k + 1)
+    numbers = int(np.prod(field.batch(initial))) * field.size * (k + 1)
     require_memory(160 * numbers, f"Following {k:,} directions", "Ask for fewer, or fewer trials.")
     dt = None if dt is None else checked_scalar("dt", dt)
-    exponents, failed = _exponents(*without_gradient((field, initial, transient, duration, dt)), k)
+    exponents, failed = _exponents(*without_gradient((field, initial, transient, duration, dt, k)))
     return fail_if(exponents, failed, "The run failed. `simulate` from the same state tells why.")
 
 
@@ -102,7 +102,8 @@ def _exponents(
 
     random = np.linalg.qr(np.random.default_rng(0).normal(size=(field.size, k)))[0]
     directions = jnp.broadcast_to(jnp.asarray(random, float), (len(rows), field.size, k))
-    start = rows, directions, jnp.zeros((len(rows), k)), 0 * duration, 1 / field.rate(rows), False
+    logs, failed = jnp.zeros((len(rows), k)), jnp.array(False)
+    start = rows, directions, logs, 0 * duration, 1 / field.rate(rows), failed
     *_, logs, _, _, failed = lax.while_loop(lambda c: (c[3] < duration) & ~c[5], advance, start)
     exponents = -jnp.sort(-logs) / (duration - transient)
     return exponents.reshape(*field.batch(initial), k), failed

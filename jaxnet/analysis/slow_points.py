@@ -102,7 +102,7 @@ def _minimised(field: FlatField, guesses: Any, size: Any) -> tuple[Array, Array,
     states, _, done, _ = lax.while_loop(
         lambda carry: ~carry[2].all() & (carry[3] < _MOST_STEPS),
         step,
-        (guesses, radius, radius < 0, 0),
+        (guesses, radius, radius < 0, jnp.array(0)),
     )
     speeds = norm(field(states))
     return states, speeds[:, 0], (done & jnp.isfinite(speeds) & (norm(states) < 1e6 * size))[:, 0]

@@ -3,12 +3,8 @@
 import dataclasses
 from typing import Any
 
-import equinox as eqx
-
-
-def added_field() -> Any:
-    """While it is None, files and a sweep's digests leave it out, and so stay as they were."""
-    return eqx.field(default=None, kw_only=True, metadata={"added": True})
+# A field's metadata. While it is None, files and a sweep's digests leave it out.
+ADDED = {"added": True}
 
 
 def added_names(kind: Any) -> set[str]:

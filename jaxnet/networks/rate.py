@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxnet.core.added_fields import added_field
+from jaxnet.core.added_fields import ADDED
 from jaxnet.core.checks import as_floats, as_positive, check_choice, check_neurons, check_per_neuron
 from jaxnet.core.errors import InputError
 from jaxnet.core.precision import matmul
@@ -51,8 +51,8 @@ class RateNetwork(AbstractNetwork):
     tau: Array
     form: str = eqx.field(static=True)
     positions: Array | None
-    input_weights: Array | None = added_field()
-    readout: Array | None = added_field()
+    input_weights: Array | None = eqx.field(default=None, kw_only=True, metadata=ADDED)
+    readout: Array | None = eqx.field(default=None, kw_only=True, metadata=ADDED)
 
     def __init__(
         self,

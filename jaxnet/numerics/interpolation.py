@@ -32,7 +32,9 @@ def interpolate_grid(values: Array, places: Array, closed: Sequence[bool]) -> Ar
     """`values`, (K1, ..., n), at `places`, (B, axes), on a grid of that many axes."""
     stencils = map(_stencil, values.shape, places.T, closed)
     terms = (tuple(zip(*corner, strict=True)) for corner in itertools.product(*stencils))
-    return total(math.prod(weights)[:, None] * values[indices] for indices, weights in terms)
+    return total(
+        jnp.expand_dims(math.prod(weights), 1) * values[indices] for indices, weights in terms
+    )
 
 
 def _stencil(

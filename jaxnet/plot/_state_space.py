@@ -190,7 +190,7 @@ def _shapes_of(item: Any) -> list[_Shape]:
     points = [
         dots(_rows(item.at(c), 1), name, **MARKS[name])
         for name, c in ends.items()
-        if np.size(c) * (c is not None)
+        if c is not None and np.size(c)
     ]
     return [_Shape(_joined(rows[None], item.closed), style), *points]
 

@@ -31,7 +31,7 @@ _MOST_STEPS = 10**7
 _GAUSS_POINTS = 0.5 - 12**-0.5, 0.5 + 12**-0.5
 
 
-def safe_step(problem: Problem, duration: Array) -> Array:
+def safe_step(problem: Problem, duration: Any) -> Array:
     """A step at which Heun's method follows the network and its input to about 1%."""
     dt, resolved = _safe_step(*without_gradient((problem, duration)))
     return fail_if(

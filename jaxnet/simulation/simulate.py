@@ -199,7 +199,7 @@ def _one_at_a_time(integrate: Callable[..., Any], system: System, initial: PyTre
     return jax.lax.map(alone, jnp.arange(math.prod(system.batch)))
 
 
-def _whole_steps(duration: Any, times: Any, *options: Any) -> tuple[Any, Any, float]:
+def _whole_steps(duration: Any, times: Any, *options: Any) -> tuple[Array, Any, float]:
     """The duration, the times and the step of a map."""
     if any(option is not None for option in options):
         raise InputError("A map is iterated exactly: leave out `dt`, `solver` and `tolerance`.")
@@ -279,7 +279,7 @@ def _as_tolerance(tolerance: float | None) -> Array:
     return refuse_if(checked, readable(checked) < rounding / 2, message)
 
 
-def _as_times(times: Any, duration: Array) -> Array:
+def _as_times(times: Any, duration: Any) -> Array:
     if times is None:
         end = np.asarray(duration) if is_concrete(duration) else duration
         return checked_floats("times", np.linspace(0, 1, 101) * end)

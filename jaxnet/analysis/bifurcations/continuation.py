@@ -132,7 +132,7 @@ class Continuation(NamedTuple):
         values = self.family.eigenvalues(place, count)
         while len(values) < self.family.size and values.real.min() > -0.01 * self.rate:
             values = self.family.eigenvalues(place, min(2 * len(values), self.family.size))
-        zeros = np.sum(np.abs(values) <= self.margin)
+        zeros = int(np.sum(np.abs(values) <= self.margin))
         return Point(place, tangent, values, max(zeros, self._sliding_modes(place)))
 
     def _sliding_modes(self, place: np.ndarray) -> int:
@@ -145,7 +145,7 @@ class Continuation(NamedTuple):
         """Each mode's growth and its eigenvalue, fastest first, without the zero modes."""
         values = point.values[np.argsort(np.abs(point.values))[zeros:]]
         growth = growth_of(values, self.family.rounding.is_discrete)
-        return [(growth[index], values[index]) for index in np.argsort(-growth)]
+        return [(float(growth[index]), complex(values[index])) for index in np.argsort(-growth)]
 
     def _root(self, before: Point, after: Point, test: Callable[[Point], float]) -> Point:
         """Where `test` changes sign between two points."""

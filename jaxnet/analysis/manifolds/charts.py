@@ -62,13 +62,13 @@ class Axis(NamedTuple):
 
     first: float
     spacing: float
-    count: int
+    size: int
     closed: bool
     period: float  # zero if it has none. An arc of a ring has one, but is not closed.
 
     @property
     def coordinates(self) -> np.ndarray:
-        return self.first + self.spacing * np.arange(self.count)
+        return self.first + self.spacing * np.arange(self.size)
 
 
 class Interpolated(AbstractChart):
@@ -135,7 +135,7 @@ def interpolated(
 ) -> Interpolated:
     first, spacing, shape, closed, periods = zip(*axes, strict=True)
     first, spacing = (np.asarray(values, nodes.states.dtype) for values in (first, spacing))
-    arrays = jax.device_put((nodes, holds, first, spacing))
+    arrays: tuple[Points, Array, Array, Array] = jax.device_put((nodes, holds, first, spacing))
     return Interpolated(field, *arrays, readout, shape, closed, tuple(map(float, periods)))
 
 

@@ -96,7 +96,7 @@ def relax_starts(field: FlatField, starts: np.ndarray, axes: int) -> Iterator[Re
     states = starts
     for steps in _STAGES:
         relaxer = Relaxer(field, _rate_at(field, states), 1, 1)
-        for burst in np.diff([0, 2, 6, steps // 2, steps]):  # the rate changes most at first
+        for burst in np.diff([0, 2, 6, steps // 2, steps]).tolist():  # the rate changes at first
             states = _finite(relaxer.advance(states, burst), len(starts))
             relaxer = relaxer._replace(rate=max(_rate_at(field, states), relaxer.rate / 2))
         gaps = -modes_at(field, states[:BATCH], axes)[1][:, -1].real
