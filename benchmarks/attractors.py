@@ -37,10 +37,10 @@ def jobs(full: bool) -> Iterator[Job | Figure]:
         {"SciPy's root with the Jacobian": Rival(lambda: scipy_roots, must=2)},
         tolerance=1e-3,
     )
-    yield Job("Slow manifold from 16 starts, dense, N 301", lambda: traced(301))
+    yield Job("Slow manifold from 16 starts, dense, N 301", lambda: from_starts(301))
     yield from accuracy()
     if full:
-        yield Job("Slow manifold from 16 starts, dense, N 1501", lambda: traced(1501))
+        yield Job("Slow manifold from 16 starts, dense, N 1501", lambda: from_starts(1501))
         for size, maps in ((1024, 4), (4096, 2), (4096, 8)):
             yield ratio(f"Cross-talk, N {size}, {maps} maps", crosstalk, size, maps, within=0.25)
 
@@ -124,7 +124,7 @@ def scipy_roots() -> Any:
     return np.stack([scipy.optimize.root(field, guess, jac=True).x for guess in guesses])
 
 
-def traced(size: int) -> Call:
+def from_starts(size: int) -> Call:
     random = np.random.default_rng(0)
     order, starts = random.permutation(size), random.uniform(size=(16, size))
     weights = np.asarray(jn.ring(size).weights.as_matrix()) + frozen_noise(size, 5)

@@ -100,6 +100,8 @@ def relax_starts(field: FlatField, starts: np.ndarray, axes: int) -> Iterator[Re
             states = _finite(relaxer.advance(states, burst), len(starts))
             relaxer = relaxer._replace(rate=max(_rate_at(field, states), relaxer.rate / 2))
         gaps = -modes_at(field, states[:BATCH], axes)[1][:, -1].real
+        if np.mean(gaps > 0) < 0.25 and steps < _STAGES[-1]:
+            continue  # they are still leaving an unstable state
         gap = np.median(_as_decay(field, gaps[gaps > 0])) if np.any(gaps > 0) else relaxer.rate
         relaxer = relaxer._replace(gap=float(gap))
         states = _finite(relaxer.advance(states, relaxer.steps(5)), len(starts))
