@@ -26,8 +26,8 @@ _TOUCHING = 0.02  # two parts of it that are this near are one, doubled
 _GROWTH = 0.08  # how far an open end is moved on in one round
 _LINKED = 0.4  # a new state belongs to the curve if steps this short lead to it
 _TOURED = 128  # states that a closed string is first drawn through
-# Trained rings have a `slowness` up to 0.04, and curves that join point attractors 0.08 or more.
-_SHALLOW = 5
+# Trained rings have a `slowness` up to 0.04, and curves that join point attractors over 0.055.
+_SHALLOW = 6
 _SEEDS = 3  # starts from which an open one is grown, if that fails
 
 
@@ -224,7 +224,7 @@ class _Search:
         holds = (local < self.max_slowness) & ~doubled
         # A ring of many shallow wells has steep slopes in its flow, but never gathers speed.
         is_shallow = _SHALLOW * slowness < self.max_slowness
-        is_slow = holds.mean() > (0.1 if is_shallow else 0.9)
+        is_slow = holds.mean() > (0.1 if is_shallow else 0.98)
         is_orbit = closed and abs(np.sign(points.flow).sum()) == self.count
         if is_slow := bool(is_slow and not (is_orbit and holds.mean() <= 0.5)):
             gap = float(gaps[holds].min())
