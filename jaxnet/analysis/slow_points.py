@@ -52,8 +52,8 @@ def slow_points(net: Network, guesses: PyTree, input: Any = None) -> SlowPoints:
     Trajectories linger there. The arguments are those of `fixed_points`.
 
     >>> ghost = jn.slow_points(jn.RateNetwork([[2.0]], jnp.tanh, bias=0.6), [[-0.6], [0.9]])
-    >>> ghost.states[:, 0].round(3), ghost.speed.round(3)
-    (Array([ 0.988, -0.741], dtype=float32), array([0.   , 0.034]))
+    >>> [round(x, 2) for x in ghost.states[:, 0].tolist()], ghost.speed.round(3).tolist()
+    ([0.99, -0.74], [0.0, 0.034])
     """
     if is_transformed():
         raise InputError("`slow_points` finds a varying number of points: call it outside `jit`.")

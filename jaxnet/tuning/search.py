@@ -83,8 +83,9 @@ class Search(NamedTuple):
         with jax.enable_x64(True):
             net = in_float64(self.net)
             for manifold in in_float64(self.manifolds):
-                count = len(manifold.coordinates) // 2 if manifold.axes == 1 else 377
-                states = manifold.at(spread(manifold, count))
+                # A trained ring has fine wells, and a sample to match.
+                count = len(manifold.coordinates) // 2 if manifold.closed else 64
+                states = manifold.at(spread(manifold, count if manifold.axes == 1 else 377))
                 field = manifold._chart.field
                 if (part := regression.pose(net, field.net, field, field.pack(states))) is None:
                     return None
