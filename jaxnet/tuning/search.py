@@ -22,7 +22,7 @@ from jaxnet.tuning.fitting import Loss, fit
 from jaxnet.tuning.losses import ManifoldLoss
 from jaxnet.tuning.parameters import annealed_adam, default_rates
 from jaxnet.tuning.retention import Retention, judge
-from jaxnet.tuning.targets import settling_time, spread
+from jaxnet.tuning.targets import rows_at, settling_time, spread
 from jaxnet.weights.base import AbstractWeights, Dense, Sparse, is_weights
 
 _OFFSET = 0.3183  # of the positions at which candidates are compared
@@ -85,9 +85,9 @@ class Search(NamedTuple):
             for manifold in in_float64(self.manifolds):
                 # A trained ring has fine wells, and a sample to match.
                 count = len(manifold.coordinates) // 2 if manifold.closed else 64
-                states = manifold.at(spread(manifold, count if manifold.axes == 1 else 377))
+                rows = rows_at(manifold, spread(manifold, count if manifold.axes == 1 else 377))
                 field = manifold._chart.field
-                if (part := regression.pose(net, field.net, field, field.pack(states))) is None:
+                if (part := regression.pose(net, field.net, field, rows)) is None:
                     return None
                 parts.append(part)
         return regression.Regression(*map(np.concatenate, zip(*parts, strict=True)))

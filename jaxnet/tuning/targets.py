@@ -48,6 +48,19 @@ def states_at(manifolds: list[Manifold], coordinates: Sequence[np.ndarray] | np.
     return jax.tree.map(lambda *parts: np.stack(parts), *map(Manifold.at, manifolds, coordinates))
 
 
+def rows_at(manifold: Manifold, coordinates: np.ndarray) -> Array:
+    """Packed states. Those of an open curve are relaxed, or a regression fits their rounding."""
+    field = manifold._chart.field
+    rows = field.pack(manifold.at(coordinates))
+    if manifold.closed or manifold.axes > 1:
+        return rows
+    from jaxnet.analysis.manifolds.relaxing import Relaxer  # SciPy is slow to import
+
+    relaxer = Relaxer(field, float(field.rate(rows).max()), float(manifold.gap), 1)
+    # For much longer, the ends would slide inwards.
+    return jnp.asarray(relaxer.advance(np.asarray(rows), relaxer.steps(1.5)))
+
+
 def joined(states: PyTree) -> Array:
     """All the variables of each state, along one last axis."""
     return jnp.concatenate(jax.tree.leaves(states), axis=-1)
